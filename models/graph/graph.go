@@ -1,0 +1,51 @@
+// Package graph describes a decoder-only language model as a short list of coarse operations
+// over named axes. A graph says what is computed and from which tensors. It says nothing of
+// ranks: package autotp derives the cuts from the axes.
+package graph
+
+// An Axis is one feature dimension: Size indices of Unit features each. An index is the smallest
+// piece that a rank can hold, so attention's axes have a head as their unit. Axes are compared by
+// identity.
+type Axis struct {
+	Name string
+	Size int
+	Unit int
+}
+
+// Width is the number of features along the axis.
+func (a *Axis) Width() int { return a.Size * a.Unit }
+
+// A Node is one operation and the value that it gives for every token.
+type Node struct {
+	// ID is the node's position in Graph.Nodes.
+	ID     int
+	Op     Op
+	Inputs []*Node
+	Axis   *Axis
+}
+
+// A Graph is a whole model. Nodes are in running order and the last one gives the logits.
+type Graph struct {
+	Nodes []*Node
+	// Context is the longest sequence that the model takes, or 0 for no limit.
+	Context int
+	// Prefix starts the tensor names that some checkpoints store without it, as in "model.".
+	Prefix string
+	// Unused lists the endings of tensor names that a checkpoint may hold beside the weights.
+	Unused []string
+}
+
+// Logits returns the node that gives the model's output.
+func (g *Graph) Logits() *Node { return g.Nodes[len(g.Nodes)-1] }
+
+// Rows says where a layer's outputs lie among the Total rows of its tensors. They come in runs of
+// Run rows, the first at Offset and each next one Stride rows later. A layer that has its tensors
+// to itself is a single run.
+type Rows struct {
+	Offset, Run, Stride, Total int
+}
+
+// At returns the stored row of output i.
+func (r Rows) At(i int) int { return r.Offset + i/r.Run*r.Stride + i%r.Run }
+
+func allRows(n int) Rows { return Rows{Run: n, Stride: n, Total: n} }

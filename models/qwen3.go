@@ -1,0 +1,16 @@
+package models
+
+import "github.com/cleave/cleave/models/graph"
+
+func init() { Register("qwen3", qwen3) }
+
+func qwen3(c *Config, g *graph.Builder) *graph.Node {
+	m := readLlamaLike(c, g, llamaDefaults{
+		vocab: 151936, hidden: 4096, inner: 22016, layers: 32, heads: 32, kvHeads: 32, headSize: 128,
+		positions: 32768, eps: 1e-6,
+	})
+	m.readAttentionBias(c)
+	m.headNorms = true
+	m.window = qwenWindows(c, m.layers)
+	return m.build(c, g)
+}

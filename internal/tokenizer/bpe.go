@@ -1,0 +1,214 @@
+package tokenizer
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"unicode/utf8"
+)
+
+// bpe is a byte-pair-encoding model.
+type bpe struct {
+	modelOptions
+	ids     map[string]int32
+	tokens  []string // by id; empty where the ids have a gap
+	merges  map[[2]int32]merge
+	byteIDs [256]int32 // of <0x00> to <0xFF>, or noToken
+}
+
+type merge struct{ rank, id int32 }
+
+// maxIDGap is how many ids a vocabulary may leave unused. It bounds the table of tokens by id.
+const maxIDGap = 1 << 20
+
+func newBPE(s *modelSpec) (*bpe, error) {
+	if err := s.checkType(); err != nil {
+		return nil, err
+	}
+	switch {
+	case s.Dropout != 0:
+		return nil, unsupported("BPE option", "dropout")
+	case s.Prefix != "":
+		return nil, unsupported("BPE option", "continuing_subword_prefix")
+	case s.Suffix != "":
+		return nil, unsupported("BPE option", "end_of_word_suffix")
+	case len(s.Vocab) == 0:
+		return nil, errors.New("the vocabulary is empty")
+	}
+	m := &bpe{modelOptions: s.modelOptions, ids: s.Vocab, tokens: make([]string, len(s.Vocab))}
+	for token, id := range s.Vocab {
+		if id < 0 || int(id) >= len(s.Vocab)+maxIDGap {
+			return nil, fmt.Errorf("token %.80q has id %d, out of range for %d tokens", token, id, len(s.Vocab))
+		}
+		if short := int(id) + 1 - len(m.tokens); short > 0 {
+			m.tokens = append(m.tokens, make([]string, short)...)
+		}
+		m.tokens[id] = max(m.tokens[id], token) // tokens that share an id must not decode by map order
+	}
+	for b := range m.byteIDs {
+		id, ok := m.ids[fmt.Sprintf("<0x%02X>", b)]
+		if !ok {
+			id = noToken
+		}
+		m.byteIDs[b] = id
+	}
+	m.merges = make(map[[2]int32]merge, len(s.Merges))
+	var joined []byte
+	for rank, pair := range s.Merges {
+		joined = append(append(joined[:0], pair.left...), pair.right...)
+		left, hasLeft := m.ids[pair.left]
+		right, hasRight := m.ids[pair.right]
+		id, hasJoined := m.ids[string(joined)]
+		if !hasLeft || !hasRight || !hasJoined {
+			return nil, fmt.Errorf("the merge of %.80q and %.80q needs a token that the vocabulary lacks",
+				pair.left, pair.right)
+		}
+		m.merges[[2]int32{left, right}] = merge{int32(rank), id}
+	}
+	return m, nil
+}
+
+// merger applies merges to one word at a time, in O(n log n), and keeps its buffers between words.
+type merger struct {
+	symbols []symbol
+	queue   []candidate // a binary min-heap
+}
+
+// symbol is a node of the word's linked list. Its id is noToken once it has been merged away.
+type symbol struct{ id, prev, next int32 }
+
+// candidate is a merge of the symbol at a position with its successor. It may have gone stale.
+type candidate struct {
+	order uint64 // rank, then position
+	id    int32
+}
+
+func (g *merger) appendWord(ids []int, m *bpe, word string) ([]int, error) {
+	if m.IgnoreMerges {
+		if id, ok := m.ids[word]; ok {
+			return append(ids, int(id)), nil
+		}
+	}
+	if len(word) > math.MaxInt32 {
+		return nil, fmt.Errorf("a word of %d bytes is too long", len(word))
+	}
+	if err := g.spell(m, word); err != nil {
+		return nil, err
+	}
+	g.queue = g.queue[:0]
+	for at := range g.symbols {
+		g.offer(m, int32(at))
+	}
+	for len(g.queue) > 0 {
+		best := g.pop()
+		at := int32(best.order & math.MaxInt32)
+		if now, ok := g.mergeAt(m, at); !ok || now.id != best.id {
+			continue
+		}
+		left := &g.symbols[at]
+		right := &g.symbols[left.next]
+		left.id, left.next, right.id = best.id, right.next, noToken
+		if int(left.next) < len(g.symbols) {
+			g.symbols[left.next].prev = at
+		}
+		g.offer(m, left.prev)
+		g.offer(m, at)
+	}
+	for _, s := range g.symbols {
+		if s.id != noToken {
+			ids = append(ids, int(s.id))
+		}
+	}
+	return ids, nil
+}
+
+// spell makes a symbol of each character. One that the vocabulary lacks becomes its bytes, else the
+// unknown token, else nothing. As in tokenizers, a pending unknown token is written after any bytes.
+func (g *merger) spell(m *bpe, word string) error {
+	g.symbols = g.symbols[:0]
+	unknown := int32(noToken)
+	settle := func() {
+		if unknown != noToken {
+			g.add(unknown)
+			unknown = noToken
+		}
+	}
+	for word != "" {
+		_, size := utf8.DecodeRuneInString(word)
+		char := word[:size]
+		word = word[size:]
+		if id, ok := m.ids[char]; ok {
+			settle()
+			g.add(id)
+			continue
+		}
+		if m.ByteFallback && g.addBytes(m, char) || m.Unk == "" {
+			continue
+		}
+		if !m.FuseUnk {
+			settle()
+		}
+		var ok bool
+		if unknown, ok = m.ids[m.Unk]; !ok {
+			return fmt.Errorf("the vocabulary has neither %q nor the unknown token %.80q", char, m.Unk)
+		}
+	}
+	settle()
+	return nil
+}
+
+func (g *merger) add(id int32) {
+	at := int32(len(g.symbols))
+	g.symbols = append(g.symbols, symbol{id, at - 1, at + 1})
+}
+
+func (g *merger) addBytes(m *bpe, char string) bool {
+	for i := range len(char) {
+		id := m.byteIDs[char[i]]
+		if id == noToken {
+			g.symbols = g.symbols[:len(g.symbols)-i]
+			return false
+		}
+		g.add(id)
+	}
+	return true
+}
+
+func (g *merger) mergeAt(m *bpe, at int32) (merge, bool) {
+	if at < 0 || g.symbols[at].id == noToken || int(g.symbols[at].next) == len(g.symbols) {
+		return merge{}, false
+	}
+	left := g.symbols[at]
+	found, ok := m.merges[[2]int32{left.id, g.symbols[left.next].id}]
+	return found, ok
+}
+
+// offer and pop are written out because container/heap allocates for every element.
+func (g *merger) offer(m *bpe, at int32) {
+	found, ok := g.mergeAt(m, at)
+	if !ok {
+		return
+	}
+	g.queue = append(g.queue, candidate{uint64(found.rank)<<32 | uint64(at), found.id})
+	q := g.queue
+	for i := len(q) - 1; i > 0 && q[i].order < q[(i-1)/2].order; i = (i - 1) / 2 {
+		q[i], q[(i-1)/2] = q[(i-1)/2], q[i]
+	}
+}
+
+func (g *merger) pop() candidate {
+	best, last := g.queue[0], len(g.queue)-1
+	g.queue[0] = g.queue[last]
+	g.queue = g.queue[:last]
+	q := g.queue
+	for i, child := 0, 1; child < last; i, child = child, 2*child+1 {
+		if child+1 < last && q[child+1].order < q[child].order {
+			child++
+		}
+		if q[i].order <= q[child].order {
+			break
+		}
+		q[i], q[child] = q[child], q[i]
+	}
+	return best
+}

@@ -1,0 +1,147 @@
+package tokenizer
+
+import (
+	"slices"
+	"strings"
+)
+
+// class is one of transformers' tokenizer classes. Each but the generic one keeps only the
+// vocabulary, merges and post-processor of a tokenizer.json, and brings a pipeline of its own.
+type class string
+
+const (
+	classGeneric   class = "TokenizersBackend"
+	classGPT2      class = "GPT2Tokenizer"
+	classNeoX      class = "GPTNeoXTokenizer"
+	classQwen2     class = "Qwen2Tokenizer"
+	classLlama     class = "LlamaTokenizer"
+	classCodeLlama class = "CodeLlamaTokenizer"
+)
+
+// genericNames are other names that transformers reads with the generic class.
+var genericNames = []class{"PreTrainedTokenizer", "PythonBackend", "BloomTokenizer", "LLaMATokenizer"}
+
+// modelClasses gives the class for a model_type. A binding one overrules the class that the files name.
+var modelClasses = map[string]struct {
+	class   class
+	binding bool
+}{
+	"gpt2":      {classGPT2, false},
+	"gptj":      {classGPT2, false},
+	"opt":       {classGPT2, false},
+	"gpt_neox":  {classNeoX, false},
+	"mpt":       {classNeoX, false},
+	"qwen2":     {classQwen2, true},
+	"qwen2_moe": {classQwen2, false},
+	"qwen3":     {classQwen2, false},
+	"qwen3_moe": {classQwen2, false},
+	"mistral":   {classGeneric, true},
+	"mixtral":   {classGeneric, true},
+	"phi3":      {classGeneric, true},
+}
+
+// class chooses as AutoTokenizer does. byteLevel says whether the tokenizer.json is.
+func (c *config) class(byteLevel bool) (class, error) {
+	named := class(strings.TrimSuffix(c.Class, "Fast"))
+	if usual, ok := modelClasses[c.modelType]; ok && (usual.binding || named == "") {
+		return usual.class, nil
+	}
+	if named == "" || slices.Contains(genericNames, named) || named == classLlama && byteLevel {
+		return classGeneric, nil
+	}
+	switch named {
+	case classGeneric, classGPT2, classNeoX, classQwen2, classLlama, classCodeLlama:
+		return named, nil
+	}
+	return "", unsupported("tokenizer_class", c.Class)
+}
+
+func (k class) isByteLevel() bool { return k == classGPT2 || k == classNeoX || k == classQwen2 }
+
+func (s *spec) isByteLevel() bool {
+	return slices.ContainsFunc(append(s.PreTokenizer.steps(), s.Decoder.steps()...),
+		func(c *component) bool { return c.Type == "ByteLevel" })
+}
+
+const (
+	spaceMark    = "\u2581"
+	endOfText    = "<|endoftext|>"
+	qwen2Pattern = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|` +
+		`\s*[\r\n]+|\s+(?!\S)|\s+`
+)
+
+// impose gives s the class's pipeline and c its default special tokens.
+func (k class) impose(s *spec, c *config) {
+	if k == classGeneric {
+		return
+	}
+	s.AddedTokens, s.Normalizer = nil, nil
+	s.Model.modelOptions = modelOptions{Type: s.Model.Type}
+	if k.isByteLevel() {
+		k.imposeByteLevel(s, c)
+	} else {
+		k.imposeLlama(s, c)
+	}
+}
+
+func (k class) imposeByteLevel(s *spec, c *config) {
+	c.setDefault("unk_token", endOfText)
+	c.setDefault("eos_token", endOfText)
+	byteLevel := component{Type: "ByteLevel", AddPrefixSpace: new(offByDefault(c.AddPrefixSpace))}
+	s.PreTokenizer, s.Decoder = &byteLevel, &byteLevel
+	switch k {
+	case classNeoX:
+		c.setDefault("bos_token", endOfText)
+		c.setDefault("pad_token", "<|padding|>")
+		s.Normalizer, s.PostProcessor = &component{Type: "NFC"}, nil
+	case classQwen2:
+		c.setDefault("pad_token", endOfText)
+		s.Normalizer = &component{Type: "NFC"}
+		byteLevel.UseRegex = new(false)
+		s.PreTokenizer = &component{Type: "Sequence", PreTokenizers: []component{
+			{Type: "Split", Pattern: patternSpec{Regex: qwen2Pattern}, Behavior: "Isolated"}, byteLevel,
+		}}
+	default:
+		c.setDefault("bos_token", endOfText)
+	}
+}
+
+func (k class) imposeLlama(s *spec, c *config) {
+	c.setDefault("unk_token", "<unk>")
+	c.setDefault("bos_token", "<s>")
+	c.setDefault("eos_token", "</s>")
+	s.Model.FuseUnk, s.Model.ByteFallback = true, true
+	prefixSpace := onByDefault(c.AddPrefixSpace)
+	s.PreTokenizer = new(llamaMetaspace(k == classLlama && offByDefault(c.Legacy)))
+	s.PreTokenizer.AddPrefixSpace = &prefixSpace
+	s.Decoder = llamaDecoder(true, prefixSpace || k == classCodeLlama)
+	if k == classCodeLlama {
+		c.setDefault("prefix_token", spaceMark+"<PRE>")
+		c.setDefault("middle_token", spaceMark+"<MID>")
+		c.setDefault("suffix_token", spaceMark+"<SUF>")
+		c.setDefault("eot_token", spaceMark+"<EOT>")
+		c.setDefault("fill_token", "<FILL_ME>")
+		c.AddBOS = new(onByDefault(c.AddBOS))
+		s.Model.Unk, s.PostProcessor = c.token("unk_token"), nil
+	}
+}
+
+// llamaMetaspace puts a space before the text, and in the legacy form after each added token too.
+func llamaMetaspace(legacy bool) component {
+	c := component{Type: "Metaspace", Replacement: spaceMark, PrependScheme: "first", Split: new(false)}
+	if legacy {
+		c.PrependScheme = "always"
+	}
+	return c
+}
+
+func llamaDecoder(byteFallback, stripSpace bool) *component {
+	steps := []component{{Type: "Replace", Pattern: patternSpec{String: spaceMark}, Content: " "}}
+	if byteFallback {
+		steps = append(steps, component{Type: "ByteFallback"})
+	}
+	if stripSpace {
+		steps = append(steps, component{Type: "Fuse"}, component{Type: "Strip", Content: " ", Start: 1})
+	}
+	return &component{Type: "Sequence", Decoders: steps}
+}

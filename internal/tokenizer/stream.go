@@ -1,0 +1,69 @@
+package tokenizer
+
+import "slices"
+
+// Stream decodes a continuation as it is generated, in constant time for each token. It is for one
+// goroutine at a time.
+type Stream struct {
+	tokenizer   *Tokenizer
+	skipSpecial bool
+	decode      func(token string)
+	flushes     []func() // in the decoders' order
+	text        []byte
+}
+
+// NewStream starts the text that follows prompt. A space between the two belongs to the new text,
+// and so does a character that the prompt leaves unfinished.
+func (t *Tokenizer) NewStream(prompt []int, skipSpecial bool) *Stream {
+	s := t.newStream(skipSpecial, true)
+	for _, id := range prompt {
+		s.write(id)
+		s.text = s.text[:0]
+	}
+	return s
+}
+
+func (t *Tokenizer) newStream(skipSpecial, eager bool) *Stream {
+	s := &Stream{tokenizer: t, skipSpecial: skipSpecial}
+	s.decode = func(text string) { s.text = append(s.text, text...) }
+	for _, start := range slices.Backward(t.decoders) {
+		d := start(s.decode, eager)
+		s.decode = d.write
+		if d.flush != nil {
+			s.flushes = append(s.flushes, d.flush)
+		}
+	}
+	slices.Reverse(s.flushes)
+	return s
+}
+
+// Push returns the text that id completes: whole characters only, and perhaps none.
+func (s *Stream) Push(id int) string {
+	s.write(id)
+	return s.take()
+}
+
+// Flush returns what Push has held back, which is U+FFFD for an unfinished character.
+func (s *Stream) Flush() string {
+	for _, flush := range s.flushes {
+		flush()
+	}
+	return s.take()
+}
+
+func (s *Stream) write(id int) {
+	t := s.tokenizer
+	token, isAdded := t.added.texts[id]
+	if !isAdded && 0 <= id && id < len(t.model.tokens) {
+		token = t.model.tokens[id]
+	}
+	if token != "" && (!s.skipSpecial || !t.added.special[token]) {
+		s.decode(token)
+	}
+}
+
+func (s *Stream) take() string {
+	text := string(s.text)
+	s.text = s.text[:0]
+	return text
+}

@@ -47,6 +47,7 @@ func Open(dir string) (*Checkpoint, error) {
 			return nil, errors.Join(err, c.Close())
 		}
 	}
+	c.Release() // a .bin file has a header beside each storage, and reading them maps many pages
 	return c, nil
 }
 
@@ -65,7 +66,7 @@ func (c *Checkpoint) addShard(path, shard string, shardOf map[string]string) err
 	for _, t := range tensors {
 		if other, seen := c.tensors[t.Name]; seen && shardOf[t.Name] != shard {
 			if shardOf[t.Name] == "" {
-				return fmt.Errorf("%s: tensor %q is also in %s", path, t.Name, other.File)
+				return fmt.Errorf("%s: tensor %.200q is also in %s", path, t.Name, other.File)
 			}
 			continue
 		}
@@ -79,7 +80,10 @@ func parse(name string, data []byte) ([]Tensor, error) {
 	if err := textfile.RefuseLFSPointer(data); err != nil {
 		return nil, err
 	}
-	return parseSafetensors(data)
+	if filepath.Ext(name) == ".safetensors" {
+		return parseSafetensors(data)
+	}
+	return parseTorch(data)
 }
 
 // Tensor returns the tensor with exactly this name.

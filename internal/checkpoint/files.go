@@ -3,8 +3,8 @@ package checkpoint
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
-	"path/filepath"
 	"slices"
 	"strings"
 	"unicode"
@@ -58,13 +58,16 @@ func findWeights(available []string, readIndex func(name string) (string, error)
 	if err := jsonfile.Read(path, &index); err != nil {
 		return weights{}, err
 	}
+	for tensor, shard := range index.WeightMap {
+		index.WeightMap[tensor] = strings.TrimPrefix(shard, "./")
+	}
 	shards := slices.Compact(slices.Sorted(maps.Values(index.WeightMap)))
 	if len(shards) == 0 {
 		return weights{}, fmt.Errorf("%s: weight_map is missing or empty", path)
 	}
 	for _, shard := range shards {
 		// Only the name is judged. The file may be a link to anywhere, as in the Hub's cache.
-		if !filepath.IsLocal(shard) || strings.ContainsFunc(shard, unicode.IsControl) {
+		if !fs.ValidPath(shard) || strings.ContainsFunc(shard, unicode.IsControl) {
 			return weights{}, fmt.Errorf("%s: shard %.200q is not a file inside the model's folder", path, shard)
 		}
 		if !strings.Contains(shard, "/") && !slices.Contains(available, shard) {

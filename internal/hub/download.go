@@ -199,7 +199,7 @@ func (p *partial) checkSpace() error {
 	}
 	if need, free := uint64(p.remote.size-p.done), disk.Bavail*uint64(disk.Frsize); need > free {
 		return fmt.Errorf("%w: %d MB to download and %d MB free in %s; HF_HUB_CACHE can move the cache",
-			unix.ENOSPC, (need+999_999)/1e6, free/1e6, dir)
+			unix.ENOSPC, need/1e6+1, free/1e6, dir)
 	}
 	return nil
 }

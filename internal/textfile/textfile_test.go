@@ -1,0 +1,70 @@
+package textfile
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"testing/iotest"
+)
+
+func fileWith(t *testing.T, content string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "mon fichier é.txt")
+	if err := os.WriteFile(path, []byte(content), 0o444); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func TestEveryEncodingReadsAsUTF8(t *testing.T) {
+	const text = "é😀\r\n"
+	for saved, want := range map[string]string{
+		text:                  text,
+		"\xef\xbb\xbf" + text: text,
+		"\xff\xfe\xe9\x00\x3d\xd8\x00\xde\r\x00\n\x00": text,
+		"\xfe\xff\x00\xe9\xd8\x3d\xde\x00\x00\r\x00\n": text,
+		"":             "",
+		"a":            "a",
+		"\xef\xbb\xbf": "",
+		"\xff\xfe":     "",
+		"a\ufeffb":     "a\ufeffb",
+		"caf\xe9":      "caf\xe9",
+	} {
+		if got, err := Read(fileWith(t, saved), 100); err != nil || string(got) != want {
+			t.Errorf("Read(%q) = %q, %v, want %q", saved, got, err, want)
+		}
+		trickle := iotest.OneByteReader(strings.NewReader(saved))
+		if got, err := io.ReadAll(NewReader(trickle)); err != nil || string(got) != want {
+			t.Errorf("NewReader(%q) gives %q, %v, want %q", saved, got, err, want)
+		}
+	}
+}
+
+func TestReadHoldsTheLimit(t *testing.T) {
+	if _, err := Read(fileWith(t, "123456"), 6); err != nil {
+		t.Error(err)
+	}
+	// The last two shrink when decoded, and must not pass as their first part.
+	for _, content := range []string{"1234567", "\xef\xbb\xbf123456", "\xff\xfe1\x002\x003\x004\x00"} {
+		path := fileWith(t, content)
+		if got, err := Read(path, 6); err == nil || !strings.Contains(err.Error(), path+": larger than the limit") {
+			t.Errorf("Read(%q) = %q, %v", content, got, err)
+		}
+	}
+}
+
+func TestReadNamesTheFileAndTheCause(t *testing.T) {
+	pointer := fileWith(t, "version https://git-lfs.github.com/spec/v1\n")
+	for path, cause := range map[string]string{pointer: "git lfs pull", filepath.Dir(pointer): "is a directory"} {
+		if _, err := Read(path, 100); err == nil || !strings.Contains(err.Error(), path) || !strings.Contains(err.Error(), cause) {
+			t.Errorf("got %v, want %s and %q", err, path, cause)
+		}
+	}
+	if _, err := Read(pointer+".absent", 100); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("a missing file gives %v", err)
+	}
+}

@@ -46,9 +46,14 @@ func (s sizes) read(c *Config) sizes {
 // headSize shares the hidden features equally among the heads.
 func (s sizes) headSize(c *Config) int {
 	c.divides(s.heads, s.hidden)
+	return s.roundedHeadSize(c)
+}
+
+// roundedHeadSize is headSize for a family whose heads together may be narrower than the model.
+func (s sizes) roundedHeadSize(c *Config) int {
 	size := s.hidden.size / s.heads.size
-	if size > graph.MaxHeadSize {
-		c.failf("heads of %d features (%s / %s) are %w (at most %d)",
+	if size < 1 || size > graph.MaxHeadSize {
+		c.failf("heads of %d features (%s / %s) are %w (1 to %d)",
 			size, s.hidden.key, s.heads.key, ErrUnsupported, graph.MaxHeadSize)
 	}
 	return size

@@ -40,7 +40,7 @@ func readLlamaLike(c *Config, g *graph.Builder, d llamaDefaults) *llamaLike {
 	kv := sized{"num_key_value_heads", c.heads("num_key_value_heads", d.kvHeads)}
 	headSize := c.whole("head_dim", d.headSize, 1, graph.MaxHeadSize)
 	if headSize == 0 {
-		headSize = s.headSize(c)
+		headSize = s.roundedHeadSize(c)
 	}
 	m := &llamaLike{
 		axes:   s.axes(c, g, kv, headSize),

@@ -3,8 +3,6 @@ package tokenizer
 import (
 	"strings"
 	"unicode"
-
-	"golang.org/x/text/unicode/norm"
 )
 
 type normalizer func(piece) (piece, error)
@@ -19,11 +17,9 @@ func normalize(normalizers []normalizer, p piece) (piece, error) {
 	return p, nil
 }
 
-var normalForms = map[string]norm.Form{"NFC": norm.NFC, "NFD": norm.NFD, "NFKC": norm.NFKC, "NFKD": norm.NFKD}
-
 func compileNormalizer(c *component) (normalizer, error) {
 	if form, ok := normalForms[c.Type]; ok {
-		return rewrite(form.String), nil
+		return rewrite(form.apply), nil
 	}
 	switch c.Type {
 	case "Lowercase":

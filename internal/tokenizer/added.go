@@ -37,11 +37,6 @@ func (a addedToken) isNormalized() bool {
 	return *a.Normalized
 }
 
-func (a addedToken) matchesLike(b addedToken) bool {
-	return a.SingleWord == b.SingleWord && a.LStrip == b.LStrip && a.RStrip == b.RStrip &&
-		a.Special == b.Special && a.isNormalized() == b.isNormalized()
-}
-
 // addedTokens is the vocabulary on top of the model's.
 type addedTokens struct {
 	model           *bpe
@@ -66,6 +61,11 @@ func (a *addedTokens) id(content string) int {
 		return int(id)
 	}
 	return noToken
+}
+
+func (a *addedTokens) has(token addedToken) bool {
+	_, ok := a.index[token.Content]
+	return ok
 }
 
 // add gives a new token the next free id, as tokenizers does, and a known token new flags.

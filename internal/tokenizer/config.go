@@ -42,6 +42,9 @@ type namedToken struct {
 // standardNames are the roles that every tokenizer has, in the order in which new ones get ids.
 var standardNames = []string{"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}
 
+// infillNames are Code Llama's further roles, which come next.
+var infillNames = []string{"prefix_token", "middle_token", "suffix_token", "eot_token", "fill_token"}
+
 func readConfig(dir string) (*config, error) {
 	c := new(config)
 	var model struct {
@@ -189,16 +192,17 @@ func (c *config) setDefault(name, content string) {
 	}
 }
 
-// specialTokens returns the named tokens, the standard ones first, and then the unnamed.
+// specialTokens returns the named tokens, those with a known role first, and then the unnamed.
 func (c *config) specialTokens() []addedToken {
 	var tokens []addedToken
-	for _, name := range standardNames {
+	known := slices.Concat(standardNames, infillNames)
+	for _, name := range known {
 		if i := c.indexOf(name); i >= 0 {
 			tokens = append(tokens, c.named[i].addedToken)
 		}
 	}
 	for _, token := range c.named {
-		if !slices.Contains(standardNames, token.name) {
+		if !slices.Contains(known, token.name) {
 			tokens = append(tokens, token.addedToken)
 		}
 	}
@@ -216,14 +220,11 @@ func (c *config) addTokens(added *addedTokens) {
 	}
 	for _, id := range slices.Sorted(maps.Keys(c.Added)) {
 		token := c.Added[id]
-		if i, ok := added.index[token.Content]; !ok || !added.list[i].matchesLike(token) {
-			token.Special = token.Special || isNamed[token.Content]
-			added.add(token)
-		}
+		token.Special = token.Special || isNamed[token.Content]
+		added.add(token)
 	}
-	for _, token := range c.specialTokens() {
-		if _, ok := added.index[token.Content]; !ok {
-			added.add(token)
-		}
+	// Filtered first, so that a new token with several roles takes the flags of its last.
+	for _, token := range slices.DeleteFunc(c.specialTokens(), added.has) {
+		added.add(token)
 	}
 }

@@ -19,7 +19,7 @@ type span struct{ from, to int }
 type finder func(text string) ([]span, error)
 
 // matchTimeout ends the search for one match of a pattern that backtracks without end.
-const matchTimeout = 30 * time.Second
+const matchTimeout = 10 * time.Second
 
 func (p patternSpec) compile() (finder, error) {
 	switch {

@@ -37,7 +37,9 @@ def checksum(text: str) -> str:
 def write_expected(folder: Path, strings: list[str]) -> None:
     reference = AutoTokenizer.from_pretrained(folder)
     size = max(reference.get_vocab().values()) + 1
-    lines = [" ".join(str(-1 if n is None else n) for n in (size, reference.bos_token_id, reference.eos_token_id))]
+    lines = [
+        " ".join(str(-1 if n is None else n) for n in (size, reference.bos_token_id, reference.eos_token_id))
+    ]
     for text in strings:
         # Filling in changes the Code Llama tokenizer for good, so that gets a copy of its own.
         tokenizer = AutoTokenizer.from_pretrained(folder) if "<FILL_ME>" in text else reference
@@ -85,7 +87,10 @@ def byte_level(steps: list[Any], special: list[str], normalizer: Any = None, **o
     tokenizer = Tokenizer(models.BPE(**options))
     tokenizer.pre_tokenizer = pre.ByteLevel(add_prefix_space=False, use_regex=False)
     trainer = trainers.BpeTrainer(
-        vocab_size=SIZE, special_tokens=special, initial_alphabet=pre.ByteLevel.alphabet(), show_progress=False
+        vocab_size=SIZE,
+        special_tokens=special,
+        initial_alphabet=pre.ByteLevel.alphabet(),
+        show_progress=False,
     )
     tokenizer.train_from_iterator(awkward.corpus(), trainer)
     tokenizer.normalizer = normalizer
@@ -121,7 +126,9 @@ def gpt2_cases() -> dict[str, Files]:
     smollm = byte_level([pre.Digits(individual_digits=True), words], [END, "<|im_start|>", "<|im_end|>"])
     opt = vocab_and_merges(byte_level([words], ["<s>", "<pad>", "</s>", "<unk>"]))
     names = {"bos_token": "</s>", "eos_token": "</s>", "unk_token": "</s>", "pad_token": "<pad>"}
-    opt["special_tokens_map.json"] = {key: {"content": text, "normalized": True} for key, text in names.items()}
+    opt["special_tokens_map.json"] = {
+        key: {"content": text, "normalized": True} for key, text in names.items()
+    }
     gptj = vocab_and_merges(gpt2) | {"added_tokens.json": {"<tag>": SIZE + 1, "<think>": SIZE}}
     return {
         "gpt2": repository("gpt2", oldest_form(gpt2)),
@@ -149,7 +156,9 @@ def split_cases() -> dict[str, Files]:
     del spec["model"]["merges"][-80:]  # leaves words that only ignore_merges can reach
     llama3 = Tokenizer.from_str(json.dumps(spec))
     llama3.add_special_tokens(["<|begin_of_text|>", "<|eot_id|>"])
-    llama3.post_processor = processors.Sequence([processors.ByteLevel(), template(llama3, "<|begin_of_text|> $A")])
+    llama3.post_processor = processors.Sequence(
+        [processors.ByteLevel(), template(llama3, "<|begin_of_text|> $A")]
+    )
 
     qwen = byte_level(split_by(LLAMA3.replace("{1,3}", "")), [], normalizers.NFC())
     qwen.add_special_tokens([END, "<|im_start|>", "<|im_end|>"])
@@ -166,7 +175,7 @@ def split_cases() -> dict[str, Files]:
 
 def sentence_piece(**options: Any) -> Files:
     model = io.BytesIO()
-    settings = {"byte_fallback": True, "remove_extra_whitespaces": False, "vocab_size": SIZE + 100} | options
+    settings: dict[str, Any] = {"byte_fallback": True, "remove_extra_whitespaces": False, "vocab_size": 700}
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(awkward.corpus()),
         model_writer=model,
@@ -176,7 +185,7 @@ def sentence_piece(**options: Any) -> Files:
         allow_whitespace_only_pieces=True,
         num_threads=1,
         minloglevel=2,
-        **settings,
+        **settings | options,
     )
     return {"tokenizer.model": model.getvalue()}
 
@@ -185,10 +194,14 @@ def llama2(files: Files, legacy: bool) -> Tokenizer:
     """The tokenizer.json that goes with a tokenizer.model, in its older or newer form."""
     model = sentencepiece.SentencePieceProcessor(model_proto=files["tokenizer.model"])
     vocab = {model.id_to_piece(i): i for i in range(model.vocab_size())}
-    merges = [(p[:cut], p[cut:]) for p in vocab for cut in range(1, len(p)) if {p[:cut], p[cut:]} <= vocab.keys()]
+    merges = [
+        (p[:cut], p[cut:]) for p in vocab for cut in range(1, len(p)) if {p[:cut], p[cut:]} <= vocab.keys()
+    ]
     tokenizer = Tokenizer(models.BPE(vocab, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True))
     if legacy:
-        tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend(MARK), normalizers.Replace(" ", MARK)])
+        tokenizer.normalizer = normalizers.Sequence(
+            [normalizers.Prepend(MARK), normalizers.Replace(" ", MARK)]
+        )
     else:
         tokenizer.pre_tokenizer = pre.Metaspace(prepend_scheme="first", split=False)
     tokenizer.decoder = decoders.Sequence(
@@ -204,7 +217,9 @@ def llama_cases() -> dict[str, Files]:
     symbols = sentence_piece(control_symbols=["[INST]"], user_defined_symbols=["<tag>", "<L>", "<L><R>"])
     lossy = sentence_piece(byte_fallback=False, remove_extra_whitespaces=True, vocab_size=400)
     old, new, phi3 = llama2(model, legacy=True), llama2(model, legacy=False), llama2(model, legacy=True)
-    phi3.add_special_tokens([AddedToken(token, rstrip=True, normalized=False) for token in ("<|user|>", "<|end|>")])
+    phi3.add_special_tokens(
+        [AddedToken(token, rstrip=True, normalized=False) for token in ("<|user|>", "<|end|>")]
+    )
     phi3.add_special_tokens([AddedToken("<pad>", normalized=True)])
     phi3.add_tokens([AddedToken("<think>", normalized=True)])
     renamed = {4: {"content": "<think>", "special": False}}
@@ -212,9 +227,13 @@ def llama_cases() -> dict[str, Files]:
         "llama2-bare": {"tokenizer.json": old},
         "llama2": repository("llama", oldest_form(old), "LlamaTokenizer", legacy=False, add_bos_token=False),
         "llama2-legacy": repository("llama", old, "LlamaTokenizerFast", legacy=True, pad_token="<pad>"),
-        "mistral": repository("mistral", new, "LlamaTokenizer", legacy=True, bos_token="<s>", eos_token="</s>"),
-        "phi3": repository("phi3", phi3, "LlamaTokenizer", added_tokens_decoder=listed(phi3), eos_token="<|end|>"),
-        "codellama": repository("llama", old, "CodeLlamaTokenizer"),
+        "mistral": repository(
+            "mistral", new, "LlamaTokenizer", legacy=True, bos_token="<s>", eos_token="</s>"
+        ),
+        "phi3": repository(
+            "phi3", phi3, "LlamaTokenizer", added_tokens_decoder=listed(phi3), eos_token="<|end|>"
+        ),
+        "codellama": repository("llama", old, "CodeLlamaTokenizer", think_token="<think>"),
         "spm-llama": repository("llama", symbols, "LlamaTokenizer", add_bos_token=True, add_eos_token=True),
         "spm-no-prefix": repository("llama", model, "LlamaTokenizer", add_prefix_space=False),
         "spm-mistral": repository("mistral", symbols, add_bos_token=True, added_tokens_decoder=renamed),
@@ -242,7 +261,9 @@ def characters(normalizer: Any, steps: list[Any], decoder: Any, **options: Any) 
 
 def option_cases() -> dict[str, Files]:
     """What the model families above leave out."""
-    flags = byte_level([pre.ByteLevel()], [END], normalizers.Sequence([normalizers.NFKC(), normalizers.Lowercase()]))
+    flags = byte_level(
+        [pre.ByteLevel()], [END], normalizers.Sequence([normalizers.NFKC(), normalizers.Lowercase()])
+    )
     flags.add_special_tokens([AddedToken("<L>", lstrip=True), AddedToken("<R>", rstrip=True), "<L><R>"])
     flags.add_tokens([AddedToken("<LR>", lstrip=True, rstrip=True), AddedToken("Word", single_word=True)])
     flags.add_tokens([AddedToken("<tag>", single_word=True, normalized=False), "café", "\t\t"])
@@ -255,12 +276,19 @@ def option_cases() -> dict[str, Files]:
     )
     splits = characters(
         normalizers.Sequence([normalizers.NFKD(), normalizers.Replace(Regex("^ +|t$"), "_")]),
-        [pre.Split(Regex("[^e]+"), "removed", invert=True), pre.Split("a", "merged_with_next"), pre.WhitespaceSplit()],
+        [
+            pre.Split(Regex("[^e]+"), "removed", invert=True),
+            pre.Split("a", "merged_with_next"),
+            pre.WhitespaceSplit(),
+        ],
         None,
     )
+    stripping = {"__type": "AddedToken", "content": "<pad>", "lstrip": True}
+    roles = {"bos_token": "<tag>", "eos_token": stripping, "pad_token": "<pad>"}
     plain = {"split_special_tokens": True, "extra_special_tokens": {"think_token": "<think>"}}
     return {
         "added-flags": {"tokenizer.json": flags},
+        "roles": repository("llama", flags, "TokenizersBackend", **roles),
         "split-special": repository("llama", flags, "TokenizersBackend", **plain),
         "metaspace": {"tokenizer.json": metaspace},
         "splits": {"tokenizer.json": splits},

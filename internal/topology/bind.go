@@ -1,0 +1,80 @@
+package topology
+
+import (
+	"fmt"
+	"math/bits"
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// The mask is read at start-up: affinity belongs to threads, and any of them may be pinned later.
+var startAffinity, errStartAffinity = threadAffinity()
+
+// mask is a kernel bitmap. unix.CPUSet stops at 1024 CPUs.
+type mask [maxCPUs / bits.UintSize]uint
+
+func newMask(members ...int) (*mask, error) {
+	m := new(mask)
+	for _, n := range members {
+		if n < 0 || n >= maxCPUs {
+			return nil, unix.EINVAL
+		}
+		m[n/bits.UintSize] |= 1 << (n % bits.UintSize)
+	}
+	return m, nil
+}
+
+func threadAffinity() ([]int, error) {
+	m := new(mask)
+	size, _, errno := unix.RawSyscall(unix.SYS_SCHED_GETAFFINITY, 0, unsafe.Sizeof(*m), uintptr(unsafe.Pointer(m)))
+	if errno != 0 {
+		return nil, fmt.Errorf("read the CPU affinity mask: %w", errno)
+	}
+	var cpus []int
+	for n := range 8 * int(size) {
+		if m[n/bits.UintSize]>>(n%bits.UintSize)&1 != 0 {
+			cpus = append(cpus, n)
+		}
+	}
+	return cpus, nil
+}
+
+// PinThread keeps the calling OS thread, and the threads and processes it goes on to create, on
+// the given CPUs. Call it under runtime.LockOSThread.
+func PinThread(cpus []int) error {
+	m, err := newMask(cpus...)
+	if err == nil {
+		_, _, errno := unix.RawSyscall(unix.SYS_SCHED_SETAFFINITY, 0, unsafe.Sizeof(*m), uintptr(unsafe.Pointer(m)))
+		if errno == 0 {
+			return nil
+		}
+		err = errno
+	}
+	return fmt.Errorf("bind to CPUs %s: %w", FormatList(cpus), err)
+}
+
+// BindThreadMemory makes the calling OS thread, and the threads and processes it goes on to create,
+// take memory from node while it has any. It does nothing for node -1 or on a host with one node.
+// Container profiles often deny the call, so an error deserves only a warning.
+func BindThreadMemory(node int) error {
+	if node < 0 || len(nodes(os.DirFS("/"))) < 2 {
+		return nil
+	}
+	return preferNode(node)
+}
+
+func preferNode(node int) error {
+	const mpolPreferred = 1
+	m, err := newMask(node)
+	if err == nil {
+		// The kernel reads one bit fewer than it is told to.
+		_, _, errno := unix.RawSyscall(unix.SYS_SET_MEMPOLICY, mpolPreferred, uintptr(unsafe.Pointer(m)), uintptr(node+2))
+		if errno == 0 {
+			return nil
+		}
+		err = errno
+	}
+	return fmt.Errorf("prefer memory on NUMA node %d: %w", node, err)
+}

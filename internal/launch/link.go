@@ -1,0 +1,192 @@
+package launch
+
+import (
+	"bufio"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"sync"
+	"time"
+)
+
+// greeting is an agent's first line. Change its number whenever the messages change.
+const (
+	greetingPrefix = "cleave launch protocol "
+	greeting       = greetingPrefix + "1\n"
+)
+
+// tick is the period of heartbeats and the unit of timeouts. Counting ticks rather than reading
+// the clock keeps a job alive through Ctrl-Z and fg.
+const tick = 100 * time.Millisecond
+
+type messageKind int
+
+const (
+	msgHeartbeat messageKind = iota
+	msgPrepare               // to the agent: Timeout, FindPort
+	msgHello                 // to the launcher: Hello
+	msgStart                 // to the agent: Task
+	msgFinished              // to the launcher: every rank here exited with status 0
+	msgFailure               // to the launcher: Failure
+	msgStop                  // to the agent: end whatever is left
+	msgStopped               // to the launcher: nothing is left, and all output has arrived
+	msgData                  // Stream, Data; no data ends the stream
+	msgWritten               // Stream: send more
+)
+
+// message travels as gob, which keeps arguments that are not UTF-8 intact.
+type message struct {
+	Kind     messageKind
+	Timeout  time.Duration
+	FindPort bool
+	Hello    *hello
+	Task     *task
+	Failure  *failure
+	Stream   int // 0, 1 or 2, as file descriptors go
+	Data     []byte
+}
+
+// failure is a reason to end the job.
+type failure struct {
+	Text string
+	// Secondary marks what may only be a reaction: ranks exit with an error when a peer is killed.
+	Secondary bool
+}
+
+func (f *failure) Error() string { return f.Text }
+
+// link joins the launcher and an agent, over pipes or ssh. Each stream has one chunk in flight,
+// so a reader that takes its time never holds up heartbeats or news of a death.
+type link struct {
+	out     chan message
+	in      [3]chan []byte
+	written [3]chan struct{}
+	heard   chan struct{}
+	closed  chan struct{}
+	close   func()
+}
+
+// newLink starts sending messages and heartbeats to w.
+func newLink(w io.Writer) *link {
+	l := &link{out: make(chan message, 16), heard: make(chan struct{}, 1), closed: make(chan struct{})}
+	l.close = sync.OnceFunc(func() { close(l.closed) })
+	for i := range l.in {
+		l.in[i], l.written[i] = make(chan []byte, 1), make(chan struct{}, 1)
+	}
+	go func() {
+		encoder := gob.NewEncoder(w)
+		heartbeat := time.NewTicker(tick)
+		defer heartbeat.Stop()
+		for {
+			var m message
+			select {
+			case m = <-l.out:
+			case <-heartbeat.C:
+			case <-l.closed:
+				return
+			}
+			_ = encoder.Encode(m) // the receiving side notices a broken link
+		}
+	}()
+	return l
+}
+
+// send queues m without waiting for the peer, unless the link has long been stuck.
+func (l *link) send(m message) {
+	select {
+	case l.out <- m:
+	case <-l.closed:
+	}
+}
+
+// receive passes control messages to handle until r ends.
+func (l *link) receive(r io.Reader, handle func(message)) {
+	decoder := gob.NewDecoder(r)
+	for {
+		var m message
+		if decoder.Decode(&m) != nil || m.Stream < 0 || m.Stream >= len(l.in) {
+			return
+		}
+		offer(l.heard, struct{}{})
+		switch m.Kind {
+		case msgHeartbeat:
+		case msgData:
+			offer(l.in[m.Stream], m.Data)
+		case msgWritten:
+			offer(l.written[m.Stream], struct{}{})
+		default:
+			handle(m)
+		}
+	}
+}
+
+func offer[T any](c chan<- T, value T) {
+	select {
+	case c <- value:
+	default:
+	}
+}
+
+// silence, called once a tick with its last result, returns how long the peer has said nothing.
+func (l *link) silence(before time.Duration) time.Duration {
+	select {
+	case <-l.heard:
+		return 0
+	default:
+		return before + tick
+	}
+}
+
+// copyFrom sends r as a stream, and returns once the peer has written all of it.
+func (l *link) copyFrom(stream int, r io.Reader) {
+	for {
+		chunk := make([]byte, 64<<10) // a pipe's capacity, so that ranks' writes stay whole
+		n, _ := r.Read(chunk)
+		l.send(message{Kind: msgData, Stream: stream, Data: chunk[:n]})
+		if n == 0 {
+			return
+		}
+		select {
+		case <-l.written[stream]:
+		case <-l.closed:
+			return
+		}
+	}
+}
+
+// copyTo writes a stream to w until it ends.
+func (l *link) copyTo(w io.Writer, stream int) error {
+	for {
+		select {
+		case chunk := <-l.in[stream]:
+			if len(chunk) == 0 {
+				return nil
+			}
+			if _, err := w.Write(chunk); err != nil {
+				return err
+			}
+			l.send(message{Kind: msgWritten, Stream: stream})
+		case <-l.closed:
+			return nil
+		}
+	}
+}
+
+var errOtherVersion = errors.New("its cleave is another version than this one")
+
+// awaitGreeting skips whatever the remote shell's start-up files print.
+func awaitGreeting(r *bufio.Reader) error {
+	for {
+		line, err := r.ReadSlice('\n')
+		switch {
+		case string(line) == greeting:
+			return nil
+		case strings.HasPrefix(string(line), greetingPrefix):
+			return errOtherVersion
+		case err != nil && !errors.Is(err, bufio.ErrBufferFull):
+			return fmt.Errorf("no greeting: %w", err)
+		}
+	}
+}

@@ -38,7 +38,7 @@ type Config struct {
 	// NoSSH starts only the ranks of Hosts[NodeRank], here. Someone else starts the others.
 	NoSSH    bool
 	NodeRank int
-	// ForceMulti reaches even an only host by ssh. Otherwise it runs here, as under DeepSpeed.
+	// ForceMulti reaches every host by ssh. Otherwise an only host runs here, as under DeepSpeed.
 	ForceMulti bool
 	SSHArgs    []string
 
@@ -90,7 +90,7 @@ func (c *Config) plan() ([]*hostLink, error) {
 		if c.NoSSH && i != c.NodeRank {
 			continue
 		}
-		r.overSSH = !c.NoSSH && !isThisHost(h.Name)
+		r.overSSH = !c.NoSSH && (c.ForceMulti || !isThisHost(h.Name))
 		if r.overSSH && len(c.Hosts) == 1 && !c.ForceMulti {
 			fmt.Fprintf(c.Stderr, "cleave: warning: a job of one host runs here; --force_multi would run it on %s\n", h.Name)
 			r.overSSH, r.task.Host = false, "localhost"

@@ -1,0 +1,45 @@
+package cpukernels_test
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	ck "github.com/cleave/cleave/cpukernels"
+)
+
+// BenchmarkMatMul runs one thread over more weights than the caches hold.
+func BenchmarkMatMul(b *testing.B) {
+	const outputs, inputs, copies = 5632, 2048, 16
+	random := rand.New(rand.NewPCG(1, 1))
+	source := normalRows(b, random, outputs, inputs)
+	for _, set := range ck.Supported() {
+		for _, name := range append(slices.Sorted(maps.Keys(formats)), "bf16-plain") {
+			b.Run(set+"/"+name, func(b *testing.B) {
+				pool, err := ck.New(ck.Options{Kernels: set})
+				if err != nil {
+					b.Fatal(err)
+				}
+				defer pool.Close()
+				w := whole(source, formats[name[:4]], map[string]int{"int8": 128, "int4": 64}[name])
+				w.Plain = name == "bf16-plain"
+				var matrices []*ck.Matrix
+				for range copies {
+					matrices = append(matrices, pack(b, pool, w))
+				}
+				for _, tokens := range []int{1, 4, 16, 256} {
+					b.Run(fmt.Sprint(tokens), func(b *testing.B) {
+						x, y := normalRows(b, random, tokens, inputs), guarded(b, tokens, outputs, outputs+16)
+						b.SetBytes(matrices[0].Bytes())
+						for i := 0; b.Loop(); i++ {
+							pool.MatMul(y, x, matrices[i%copies], nil)
+						}
+						b.ReportMetric(2*outputs*inputs*float64(tokens*b.N)/b.Elapsed().Seconds()/1e9, "Gop/s")
+					})
+				}
+			})
+		}
+	}
+}

@@ -1,0 +1,66 @@
+// Primitives in plain C on 128-bit vectors, which the compiler maps to SSE2, NEON or scalars.
+#define LANES 4
+#define FLOAT_ROWS 4
+#define FLOAT_VECTORS(rows) ((rows) == 1 ? 8 : (rows) == 2 ? 4 : 2)
+#define INT_ROWS 2
+#define INT_VECTORS(rows) 4
+#define PEAK_CHAINS 12
+#include "vector.h"
+
+#ifdef __aarch64__
+#include <arm_neon.h>
+INLINE vf mul_add(vf a, vf b, vf c) { return (vf)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b); }
+#else
+INLINE vf mul_add(vf a, vf b, vf c) { return a * b + c; }
+#endif
+
+// As on x86, a NaN in either argument gives b.
+INLINE vf larger(vf a, vf b) { return choose(a > b, a, b); }
+INLINE vf smaller(vf a, vf b) { return choose(a < b, a, b); }
+INLINE float lane_sum(vf v) { return (v[0] + v[2]) + (v[1] + v[3]); }
+
+INLINE float lane_max(vf v) {
+	v = larger(v, (vf){v[2], v[3], v[0], v[1]});
+	return v[0] > v[1] ? v[0] : v[1];
+}
+
+INLINE vu widen_halves(vhalf h) { return __builtin_convertvector(h, vu); }
+INLINE vhalf narrow_to_halves(vu v) { return __builtin_convertvector(v, vhalf); }
+INLINE vu load_bytes(const uint8_t *p) { return (vu){p[0], p[1], p[2], p[3]}; }
+
+INLINE void store_bytes(char *p, vi v) {
+	for (int i = 0; i < LANES; i++) p[i] = (char)v[i];
+}
+
+INLINE vf f16_to_float(vhalf h) {
+	vu bits = widen_halves(h), magnitude = (bits & 0x7fff) << 13;
+	vf normal = (vf)(magnitude + (112u << 23));
+	vf subnormal = (vf)(magnitude + (113u << 23)) - 0x1p-14f;
+	vf value = choose(magnitude < 0x400 << 13, subnormal, normal);
+	return (vf)((vu)value | ((vu)(magnitude >= 0x7c00 << 13) & 0x7f800000) | (bits & 0x8000) << 16);
+}
+
+INLINE vhalf float_to_f16(vf v) {
+	vu bits = (vu)absolute(v);
+	vu normal = (bits - (112u << 23) + 0xfff + ((bits >> 13) & 1)) >> 13;
+	vu subnormal = (vu)(absolute(v) + 0.5f) - 0x3f000000;
+	vu special = 0x7c00 | ((vu)(bits > 0x7f800000) & 0x200);
+	vf half = choose(bits < 113u << 23, (vf)subnormal, (vf)normal);
+	half = choose(bits >= 143u << 23, (vf)special, half);
+	return narrow_to_halves((vu)half | ((vu)v >> 31) << 15);
+}
+
+typedef int16_t vshort __attribute__((vector_size(16)));
+typedef uint16_t vushort __attribute__((vector_size(16)));
+
+INLINE vi add_pairs(vshort v) { return ((vi)((vu)v << 16) >> 16) + ((vi)v >> 16); }
+INLINE vshort even_products(vu codes, vu x) { return (vshort)(codes & 0x00ff00ff) * ((vshort)((vushort)x << 8) >> 8); }
+INLINE vshort odd_products(vu codes, vu x) { return (vshort)((vushort)codes >> 8) * ((vshort)x >> 8); }
+
+#define NARROW_DOT4 1
+#define DOT8_OFFSET 0
+
+INLINE vi dot4(vi sums, vu codes, vu x) { return (vi)((vshort)sums + even_products(codes, x) + odd_products(codes, x)); }
+INLINE vi widen_dot4(vi sums) { return add_pairs((vshort)sums); }
+INLINE vi dot8(vi sums, vu codes, vu x) { return sums + add_pairs(even_products(codes, x)) + add_pairs(odd_products(codes, x)); }
+INLINE vi multiply_low_halves(vi a, vu b) { return a * ((vi)(b << 16) >> 16); }

@@ -1,0 +1,134 @@
+// The table of primitives that each instruction set fills. The drivers (matmul.c, attention.c,
+// pack.c, rows.c) hold the loops and the threading, and reach vector code only through it.
+#ifndef CK_KERNELS_H
+#define CK_KERNELS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+// A matrix is stored in panels of 64 outputs. A panel is a run of steps, and a step holds the next
+// few inputs of all 64 outputs, so vector lanes are outputs and every sum runs in input order.
+//
+//   format  inputs  bytes  a step holds
+//   F32     1       256    64 floats
+//   F16     1       128    64 halves
+//   BF16    2       256    64 pairs
+//   BF12    2       192    a BF16 step at 12 bits a weight (bf12.h)
+//   INT8    4       256    64 × 4 unsigned codes
+//   INT4    8       256    64 × 4 bytes; low nibbles are inputs 0-3, high nibbles 4-7
+enum { CK_F32, CK_F16, CK_BF16, CK_INT8, CK_INT4, CK_BF12, CK_FORMATS };
+
+enum {
+	CK_PANEL = 64,
+	CK_LINE = 64,
+	CK_MAX_TILE_ROWS = 6,
+	// The grid of one group in one panel. INT8: 64 floats whose low byte is the zero point.
+	// INT4: the top 16 bits of 64 scales, then 64 bytes of 4 more scale bits over the zero point.
+	CK_INT8_GRID_BYTES = 256,
+	CK_INT4_GRID_BYTES = 192,
+};
+
+enum { CK_SILU, CK_GELU, CK_GELU_TANH, CK_QUICK_GELU, CK_RELU, CK_RELU_SQUARED, CK_TANH, CK_SIGMOID, CK_IDENTITY };
+
+// How a tile wants its activations.
+enum { CK_INPUT_F32, CK_INPUT_BF16, CK_INPUT_INT8, CK_INPUTS };
+
+// Starts each block of 8-bit activations; the codes follow.
+typedef struct {
+	float scale;
+	int32_t minus_sum; // minus the sum of the codes, in the low 16 bits
+} ck_block_header;
+
+// One register tile: y = init + x·w for a few rows of x and a strip of a panel.
+typedef struct {
+	const char *w; // the strip's first step
+	size_t w_stride;
+	int steps;
+	const char *x;
+	size_t x_stride;
+	const float *init;
+	size_t init_stride; // in floats, as is y_stride
+	float *y;
+	size_t y_stride;
+	// For each cache line of weights that it reads, a tile prefetches `ahead` and advances it by
+	// ahead_stride bytes. The tiles of a block so share the fetching of the next one.
+	const char *ahead;
+	size_t ahead_stride;
+	// Integer formats only. Block i of the tile belongs to group (first_block + i) >> group_shift.
+	const char *grid;
+	int lane, block, first_block, group_shift;
+} ck_tile;
+
+typedef void ck_tile_fn(const ck_tile *);
+
+// The tiles of one format, indexed by row count. width is the number of outputs in a strip.
+typedef struct {
+	int input, max_rows;
+	ck_tile_fn *run[CK_MAX_TILE_ROWS + 1];
+	int width[CK_MAX_TILE_ROWS + 1];
+} ck_tiles;
+
+// The running softmax of one query, and what turns its raw scores into logits.
+typedef struct {
+	float sums[16]; // by lane
+	float max;
+	float slope;
+	int position;
+} ck_softmax_row;
+
+typedef struct {
+	float scale, soft_cap;
+	int window;
+	int width; // of the output rows
+} ck_softmax;
+
+typedef struct {
+	ck_tiles tiles[CK_BF12];
+	ck_tiles narrow_tiles[CK_F16 + 1]; // one vector wide, for the tail of a head
+
+	void (*from_f16)(float *y, const void *x, int n);
+	void (*from_bf16)(float *y, const void *x, int n);
+	void (*to_f16)(void *y, const float *x, int n, float limit);
+	void (*to_bf16)(void *y, const float *x, int n);
+	void (*to_int8)(char *y, const float *x, int n, int block);
+
+	// Turns 64 scores a row into weights, for the keys from first_key on, and rescales out.
+	void (*softmax)(const ck_softmax *, ck_softmax_row *state, float *scores, float *out, int rows, int first_key);
+	void (*moments)(float sums[2], const float *x, int n, float center);
+	void (*normalize)(float *y, const float *x, int n, float mean, float scale, const float *weight, const float *bias);
+	void (*rotate)(float *y, const float *x, const float *cos_sin, int pairs, int interleaved);
+	void (*activate)(float *y, const float *x, const float *times, int n, int fn);
+	void (*add_scaled)(float *y, const float *base, const float *x, int n, float by);
+	void (*clamp)(float *y, const float *x, int n, float limit);
+	float (*max)(const float *x, int n);
+	float (*sum_exp)(const float *x, int n, float minus);
+
+	// Packing. `columns` is [inputs][64] floats.
+	int (*all_finite)(const float *x, int n);
+	void (*encode_bf16)(char *steps, const float *columns, int inputs);
+	void (*encode_codes)(char *steps, const float *columns, int inputs, int bits);
+	// Chooses one group's grid for 64 outputs and replaces the weights by their codes.
+	void (*quantize)(float *columns, int inputs, int bits, int symmetric, float *scales, float *zeros);
+	// Returns how many weights fell outside the window, and writes their indices to `outside`.
+	int (*shrink_bf12)(char *to, const char *from, int steps, uint32_t base, uint32_t *outside);
+	void (*expand_bf12)(char *to, const char *from, int steps, uint32_t base, size_t ahead);
+
+	// Machine limits. peak returns the number of arithmetic operations that it did.
+	uint32_t (*read)(const char *data, size_t bytes);
+	double (*peak[CK_INPUTS])(long rounds);
+} ck_kernels;
+
+// Each set fills the table. The last three replace only the products of the set they extend.
+void ck_fill_portable(ck_kernels *);
+void ck_fill_avx2(ck_kernels *);
+void ck_fill_avx512(ck_kernels *);
+void ck_fill_avxvnni(ck_kernels *);
+void ck_fill_avx512vnni(ck_kernels *);
+void ck_fill_avx512bf16(ck_kernels *);
+
+static inline int ck_min(int a, int b) { return a < b ? a : b; }
+static inline int ck_max(int a, int b) { return a > b ? a : b; }
+static inline int ck_ceil_div(int a, int b) { return (a + b - 1) / b; }
+static inline int ck_round_up(int a, int b) { return ck_ceil_div(a, b) * b; }
+
+#endif

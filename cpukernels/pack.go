@@ -1,0 +1,179 @@
+package cpukernels
+
+// #include "ops.h"
+import "C"
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+	"unsafe"
+)
+
+// A Source is some rows of a matrix as a checkpoint holds them.
+type Source struct {
+	// Name appears in errors.
+	Name string
+	// Format is that of Data. Int8 and Int4 both have one code a byte.
+	Format Format
+	Data   []byte
+	Rows   int
+	// The strides count elements.
+	RowStride, ColumnStride int
+	// Scales and Zeros come with codes, as [Rows][groups].
+	Scales []float32
+	Zeros  []uint8
+}
+
+// Weights describe a matrix to pack.
+type Weights struct {
+	Layout
+	// Sources are stacked to give the outputs. They are all floats or all codes, Columns wide.
+	Sources []Source
+	Columns int
+	// Bias is empty or has one value an output.
+	Bias []float32
+	// Symmetric fixes the zero point in the middle of the codes.
+	Symmetric bool
+	// Order, if set, has for each of the Inputs the activation that it multiplies, or -1 for none.
+	Order []int32
+	// Plain keeps BF16 at 16 bits. Otherwise it takes 12 where the weights allow, with equal results.
+	Plain bool
+}
+
+// A Matrix is packed weights. It lives as long as its arena.
+type Matrix struct {
+	c C.ck_matrix
+	// width is the number of activations that it multiplies.
+	width int
+	bytes int64
+}
+
+// Bytes is the memory that a product reads.
+func (m *Matrix) Bytes() int64 { return m.bytes }
+
+var sourceTypes = map[Format]struct{ id, size int }{
+	F32: {C.CK_FROM_F32, 4}, F16: {C.CK_FROM_F16, 2}, BF16: {C.CK_FROM_BF16, 2},
+	Int8: {C.CK_FROM_CODES, 1}, Int4: {C.CK_FROM_CODES, 1},
+}
+
+func (s *Source) check(columns int) {
+	last := (s.Rows-1)*s.RowStride + (columns-1)*s.ColumnStride
+	require(s.RowStride >= 0 && s.ColumnStride >= 0 && (last+1)*sourceTypes[s.Format].size <= len(s.Data), "a source is shorter than its shape")
+}
+
+// Floats converts the first column of a source of floats.
+func (p *Pool) Floats(to []float32, from Source) {
+	if from.Rows == 0 {
+		return
+	}
+	from.check(1)
+	kind := sourceTypes[from.Format]
+	C.ck_to_floats(p.kernels, floats(to[:from.Rows]), unsafe.Pointer(&from.Data[0]), C.int(kind.id),
+		C.size_t(from.RowStride*kind.size), C.int(from.Rows))
+}
+
+// Pack converts or quantizes weights into the arena, on all threads.
+func (p *Pool) Pack(arena *Arena, w Weights) (*Matrix, error) {
+	require(w.FirstInput >= 0 && w.FirstInput+w.Inputs <= w.Columns, "the inputs lie outside the source")
+	require(!w.Format.quantized() || w.Group >= 32 && w.Group&(w.Group-1) == 0, "the group is no power of two from 32 up")
+	var pinner runtime.Pinner
+	defer pinner.Unpin()
+	sources := w.pinSources(&pinner)
+
+	m := &Matrix{c: w.geometry(), width: w.Inputs}
+	if len(w.Bias) > 0 {
+		bias := arena.Floats(roundUp(w.Outputs, PanelWidth))
+		clear(bias[copy(bias, w.Bias[:w.Outputs]):])
+		m.c.bias = floats(bias)
+	}
+	if len(w.Order) > 0 {
+		require(len(w.Order) == int(m.c.packed_inputs), "an order has to fill whole blocks")
+		order := unsafe.Slice((*int32)(arena.take(4*len(w.Order))), len(w.Order))
+		copy(order, w.Order)
+		m.c.order, m.width = ints(order), int(slices.Max(order))+1
+	}
+	if len(sources) == 0 {
+		return m, nil
+	}
+	how := C.ck_packing{columns: C.int(w.Columns), first_column: C.int(w.FirstInput), group: C.int(w.Group), symmetric: flag(w.Symmetric)}
+	if w.Format == BF16 && !w.Plain && p.packBF12(arena, m, &sources[0], how) {
+		return m, nil
+	}
+	if w.Format.quantized() {
+		m.c.grids = (*C.char)(arena.take(gridBytes(&m.c)))
+	}
+	m.c.steps, m.bytes = (*C.char)(arena.take(stepBytes(&m.c))), w.Bytes()
+	row := int(C.ck_pack(p.threads, p.kernels, &m.c, &sources[0], how).bad_row)
+	for _, source := range w.Sources {
+		if row >= 0 && row < source.Rows {
+			return nil, fmt.Errorf("tensor %s has a NaN or infinite weight", source.Name)
+		}
+		row -= source.Rows
+	}
+	return m, nil
+}
+
+// pinSources returns the sources in C's form, or none if there is nothing to read.
+func (w *Weights) pinSources(pinner *runtime.Pinner) []C.ck_source {
+	if w.Inputs == 0 || w.Outputs == 0 {
+		return nil
+	}
+	var sources []C.ck_source
+	rows := 0
+	for _, s := range w.Sources {
+		if s.Rows == 0 {
+			continue
+		}
+		s.check(w.Columns)
+		kind := sourceTypes[s.Format]
+		source := C.ck_source{
+			data: (*C.char)(unsafe.Pointer(&s.Data[0])), _type: C.int(kind.id), rows: C.int(s.Rows),
+			row_stride: C.size_t(s.RowStride * kind.size), column_stride: C.size_t(s.ColumnStride * kind.size),
+		}
+		pinner.Pin(source.data)
+		require(s.Format.quantized() == w.Sources[0].Format.quantized(), "sources mix codes and floats")
+		if s.Format.quantized() {
+			groups := s.Rows * ceilDiv(w.Columns, w.Group)
+			require(s.Format == w.Format && len(s.Scales) == groups && len(s.Zeros) == groups, "codes do not fit the layout")
+			source.scales, source.zeros = floats(s.Scales), (*C.uint8_t)(&s.Zeros[0])
+			pinner.Pin(source.scales)
+			pinner.Pin(source.zeros)
+		} else {
+			require(!w.Format.quantized() || w.Group <= 128, "the group is too large to quantize")
+		}
+		sources, rows = append(sources, source), rows+s.Rows
+	}
+	require(rows == w.Outputs, "the sources do not add up to the outputs")
+	return sources
+}
+
+// packBF12 reports whether the weights fit 12 bits. If not, it leaves the arena as it was.
+func (p *Pool) packBF12(arena *Arena, m *Matrix, sources *C.ck_source, how C.ck_packing) bool {
+	// Past one patch in 128 weights, the patches eat a good part of what was saved.
+	const weightsPerPatch = 128
+	capacity := int(m.c.outputs) * int(m.c.inputs) / weightsPerPatch
+	c, start := m.c, arena.used
+	c.format, c.panel_bytes = C.int(bf12), c.panel_bytes/4*3
+	if stepBytes(&m.c)-stepBytes(&c) < panels(&c)*C.sizeof_ck_bf12_panel+capacity*C.sizeof_ck_patch+2*cacheLine {
+		return false
+	}
+	c.bf12 = (*C.ck_bf12_panel)(arena.take(panels(&c) * C.sizeof_ck_bf12_panel))
+	c.steps = (*C.char)(arena.take(stepBytes(&c)))
+	stepsEnd := arena.used
+	c.patches, how.patch_capacity = (*C.ck_patch)(arena.take(capacity*C.sizeof_ck_patch)), C.uint32_t(capacity)
+	packed := C.ck_pack(p.threads, p.kernels, &c, sources, how)
+	if packed.too_many_patches != 0 {
+		arena.used = start // the plain matrix overwrites all that this one wrote
+		return false
+	}
+	arena.used = stepsEnd + roundUp(int(packed.patches)*C.sizeof_ck_patch, cacheLine)
+	m.c, m.bytes = c, int64(arena.used-start)
+	return true
+}
+
+// Codes copies out one row of a quantized matrix: a code an input, and a scale and zero a group.
+func (m *Matrix) Codes(row int, codes []uint8, scales []float32, zeros []uint8) {
+	require(m.c.grids != nil && row >= 0 && row < int(m.c.outputs), "no such quantized row")
+	C.ck_unpack_codes(&m.c, C.int(row), (*C.uint8_t)(&codes[:m.c.inputs][0]), floats(scales[:m.c.groups]), (*C.uint8_t)(&zeros[:m.c.groups][0]))
+}

@@ -1,0 +1,108 @@
+// Package cpukernels runs the operations of a transformer on one rank's CPU threads. The kernels
+// are C, in one set per instruction set, and the best set that the CPU has is chosen at run time.
+//
+// A result's bits depend on the kernel set, but not on the batch or the number of threads.
+// Operations panic on operands whose shapes do not fit, as indexing a slice does.
+package cpukernels
+
+/*
+#cgo CFLAGS: -O3 -std=c11 -Wall -Wextra -Wno-psabi
+#cgo LDFLAGS: -lm -lpthread
+#include "ops.h"
+*/
+import "C"
+
+import (
+	"fmt"
+	"time"
+	"unsafe"
+)
+
+// Options configure a Pool.
+type Options struct {
+	// Kernels names a kernel set; "" and "auto" take the best one that passes its self-check.
+	Kernels string
+	// Threads counts the caller's thread too; 0 means 1.
+	Threads int
+	// CPUs is empty, or has the CPU of each thread. The caller pins its own thread to the first.
+	CPUs []int
+	// Spin is how long an idle thread polls before it sleeps. Leave it 0 where threads share cores.
+	Spin time.Duration
+	// Warn hears of a kernel set that failed its self-check.
+	Warn func(message string)
+}
+
+// A Pool is a kernel set and the threads that run it. One goroutine at a time may use it.
+type Pool struct {
+	threads *C.ck_pool
+	kernels *C.ck_kernels
+	name    string
+	// prepared holds the activations of a product in the form that its tiles read.
+	prepared []byte
+}
+
+// New starts a pool.
+func New(options Options) (*Pool, error) {
+	set, err := chooseSet(options.Kernels, options.Warn)
+	if err != nil {
+		return nil, err
+	}
+	return start(set, options)
+}
+
+func start(set *kernelSet, options Options) (*Pool, error) {
+	threads := max(options.Threads, 1)
+	if len(options.CPUs) != 0 && len(options.CPUs) != threads {
+		return nil, fmt.Errorf("%d CPUs for %d threads", len(options.CPUs), threads)
+	}
+	var cpus []C.int
+	for _, cpu := range options.CPUs {
+		cpus = append(cpus, C.int(cpu))
+	}
+	pool, err := C.ck_pool_start(C.int(threads), unsafe.SliceData(cpus), C.long(options.Spin))
+	if pool == nil {
+		return nil, fmt.Errorf("start %d threads: %w", threads, err)
+	}
+	return &Pool{threads: pool, kernels: set.table, name: set.name}, nil
+}
+
+// Kernels names the kernel set in use.
+func (p *Pool) Kernels() string { return p.name }
+
+// Close stops the threads.
+func (p *Pool) Close() {
+	if p.threads != nil {
+		C.ck_pool_stop(p.threads)
+		p.threads = nil
+	}
+}
+
+func flag(b bool) C.int {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+func floats(s []float32) *C.float {
+	if len(s) == 0 {
+		return nil
+	}
+	return (*C.float)(unsafe.Pointer(&s[0]))
+}
+
+func ints(s []int32) *C.int32_t {
+	if len(s) == 0 {
+		return nil
+	}
+	return (*C.int32_t)(unsafe.Pointer(&s[0]))
+}
+
+func require(ok bool, what string) {
+	if !ok {
+		panic("cpukernels: " + what)
+	}
+}
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }
+func roundUp(a, b int) int { return ceilDiv(a, b) * b }

@@ -1,0 +1,30 @@
+// The body of a kernel set. A set's file chooses the target, includes its primitives, names the
+// fill function FILL and includes this file.
+
+#if defined(USE_BF16)
+#include "tile_float.h"
+void FILL(ck_kernels *k) { fill_float_tiles(k); }
+#elif defined(USE_VNNI)
+#include "tile_int.h"
+void FILL(ck_kernels *k) { fill_int_tiles(k); }
+#else
+#include "bf12.h"
+#include "tile_float.h"
+#include "tile_int.h"
+#include "vector_math.h"
+#include "vector_pack.h"
+#include "vector_rows.h"
+
+void FILL(ck_kernels *k) {
+	fill_float_tiles(k);
+	fill_int_tiles(k);
+	fill_bf12(k);
+	fill_math(k);
+	fill_pack(k);
+	fill_rows(k);
+}
+#endif
+
+#if defined(TARGET) && defined(__clang__)
+#pragma clang attribute pop
+#endif

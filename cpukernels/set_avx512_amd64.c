@@ -1,0 +1,6 @@
+#define TARGET "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl"
+#define FILL ck_fill_avx512
+#include "target.h"
+
+#include "isa_avx512.h"
+#include "set.h"

@@ -1,0 +1,3 @@
+#define FILL ck_fill_portable
+#include "isa_portable.h"
+#include "set.h"

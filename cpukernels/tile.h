@@ -1,0 +1,67 @@
+// What the float and integer tiles share.
+#ifndef CK_TILE_H
+#define CK_TILE_H
+
+enum { MAX_VECTORS = 8, VECTOR_BYTES = 4 * LANES };
+
+// Keeps a value in a register, so that the compiler neither moves its sum nor folds it away.
+#if defined(CK_MODEL) || !defined(__x86_64__)
+#define IN_REGISTER(v) (void)(v)
+#else
+#define IN_REGISTER(v) __asm__("" : "+v"(v))
+#endif
+
+// Prefetches in proportion to the `bytes` of weights just read.
+INLINE const char *fetch_ahead(const char *ahead, size_t stride, int bytes) {
+	if (bytes < CK_LINE) {
+		__builtin_prefetch(ahead);
+		return ahead + stride * bytes / CK_LINE;
+	}
+	UNROLLED for (int i = 0; i < bytes / CK_LINE; i++) {
+		__builtin_prefetch(ahead);
+		ahead += stride;
+	}
+	return ahead;
+}
+
+// Defines name_1 to name_6, which run body(t, format, rows, vectors(rows)), and name, which lists
+// the first max_rows of them.
+#define TILE(name, body, format, vectors, max_rows, rows) \
+	static void name##_##rows(const ck_tile *t) { \
+		if (rows <= max_rows) body(t, format, rows, vectors(rows)); \
+	}
+#define TILES(name, body, format, input, vectors, max_rows) \
+	TILE(name, body, format, vectors, max_rows, 1) \
+	TILE(name, body, format, vectors, max_rows, 2) \
+	TILE(name, body, format, vectors, max_rows, 3) \
+	TILE(name, body, format, vectors, max_rows, 4) \
+	TILE(name, body, format, vectors, max_rows, 5) \
+	TILE(name, body, format, vectors, max_rows, 6) \
+	static const ck_tiles name = { \
+		input, \
+		max_rows, \
+		{0, name##_1, name##_2, name##_3, name##_4, name##_5, name##_6}, \
+		{0, LANES * vectors(1), LANES * vectors(2), LANES * vectors(3), LANES * vectors(4), LANES * vectors(5), \
+		 LANES * vectors(6)}, \
+	};
+
+// Defines a function that keeps the arithmetic units full with `step`, worth ops_per_lane.
+#define PEAK(name, type, step, ops_per_lane) \
+	static double name(long rounds) { \
+		static volatile uint32_t operand; \
+		vu a = splat_u(operand), b = splat_u(operand); \
+		type sums[PEAK_CHAINS]; \
+		UNROLLED for (int i = 0; i < PEAK_CHAINS; i++) sums[i] = (type)splat_u(operand); \
+		for (long round = 0; round < rounds; round++) { \
+			UNROLLED for (int i = 0; i < PEAK_CHAINS; i++) { \
+				IN_REGISTER(a); \
+				__asm__ volatile(""); \
+				sums[i] = step(sums[i], a, b); \
+				IN_REGISTER(sums[i]); \
+			} \
+		} \
+		UNROLLED for (int i = 0; i < PEAK_CHAINS; i++) operand = ((vu)sums[i])[0]; \
+		return (double)rounds * PEAK_CHAINS * LANES * ops_per_lane; \
+	}
+
+#endif

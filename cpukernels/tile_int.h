@@ -1,0 +1,110 @@
+// The register tile of the integer formats. A weight is scale·(code − zero) and an activation is
+// its block's scale times a signed byte, so a block adds scale·scale·(Σ code·x − zero·Σ x). The
+// bracket is exact, and the same on every instruction set.
+#include "tile.h"
+
+typedef vi int_sums[CK_MAX_TILE_ROWS][MAX_VECTORS];
+
+// Eight steps of dot4 fit 16 bits: 8 · 2 · 15 · 127 < 2^15.
+enum { RUN = 32 };
+
+INLINE vi load_zeros(const char *grid, int format, int lane) {
+	if (format == CK_INT8) return (vi)(load_u(grid + 4 * lane) & 0xff) - DOT8_OFFSET;
+	return (vi)(load_bytes((const uint8_t *)grid + 2 * CK_PANEL + lane) & 15);
+}
+
+INLINE vf load_scales(const char *grid, int format, int lane) {
+	if (format == CK_INT8) return (vf)(load_u(grid + 4 * lane) & 0xffffff00);
+	vu more = load_bytes((const uint8_t *)grid + 2 * CK_PANEL + lane) & 0xf0;
+	return (vf)(widen_halves(load_half(grid + 2 * lane)) << 16 | more << 8);
+}
+
+// Adds four inputs: a step of INT8, or one nibble of a step of INT4.
+INLINE void add_inputs(int_sums sums, const char *w, const char *x, size_t x_stride, int format, int nibble, int rows,
+                       int vectors) {
+	vu codes[MAX_VECTORS];
+	UNROLLED for (int v = 0; v < vectors; v++) {
+		codes[v] = load_u(w + v * VECTOR_BYTES);
+		if (format == CK_INT4) codes[v] = (codes[v] >> 4 * nibble) & 0x0f0f0f0f;
+		if (rows > 1) IN_REGISTER(codes[v]);
+	}
+	UNROLLED for (int r = 0; r < rows; r++) {
+		vu input = broadcast(x + r * x_stride);
+		UNROLLED for (int v = 0; v < vectors; v++) {
+			sums[r][v] = format == CK_INT4 ? dot4(sums[r][v], codes[v], input) : dot8(sums[r][v], codes[v], input);
+			IN_REGISTER(sums[r][v]);
+		}
+	}
+}
+
+INLINE void int_tile(const ck_tile *t, int format, int rows, int vectors) {
+	const int step_inputs = format == CK_INT4 ? 8 : 4, narrow = NARROW_DOT4 && format == CK_INT4;
+	const int grid_bytes = format == CK_INT4 ? CK_INT4_GRID_BYTES : CK_INT8_GRID_BYTES;
+	const size_t x_stride = t->x_stride, ahead_stride = t->ahead_stride;
+	const char *w = t->w, *x = t->x, *ahead = t->ahead;
+	const int block = t->block, lane = t->lane, end = t->first_block + t->steps * step_inputs / block;
+
+	// The integer sums take the registers, so the float ones live in memory.
+	vf totals[CK_MAX_TILE_ROWS][MAX_VECTORS];
+	UNROLLED for (int r = 0; r < rows; r++) {
+		UNROLLED for (int v = 0; v < vectors; v++) totals[r][v] = load(t->init + r * t->init_stride + v * LANES);
+	}
+	for (int b = t->first_block; b < end; b++) {
+		const char *grid = t->grid + (size_t)(b >> t->group_shift) * grid_bytes, *header = x;
+		UNROLLED for (int i = 0; i < grid_bytes; i += CK_LINE) __builtin_prefetch(grid + 4 * grid_bytes + i);
+		if (rows > 1) __asm__("" : : "r"(totals) : "memory");
+
+		int_sums sums;
+		UNROLLED for (int v = 0; v < vectors; v++) {
+			vi zeros = load_zeros(grid, format, lane + v * LANES);
+			UNROLLED for (int r = 0; r < rows; r++) {
+				sums[r][v] = multiply_low_halves(zeros, broadcast(header + r * x_stride + offsetof(ck_block_header, minus_sum)));
+			}
+		}
+		x += sizeof(ck_block_header);
+		const char *block_end = x + block;
+		do {
+			int_sums run;
+			UNROLLED for (int r = 0; r < rows; r++) {
+				UNROLLED for (int v = 0; v < vectors; v++) run[r][v] = narrow ? (vi){0} : sums[r][v];
+			}
+			const char *run_end = narrow ? x + RUN : block_end;
+			_Pragma("GCC unroll 1") do {
+				ahead = fetch_ahead(ahead, ahead_stride, vectors * VECTOR_BYTES);
+				add_inputs(run, w, x, x_stride, format, 0, rows, vectors);
+				if (format == CK_INT4) {
+					if (rows > 2) __asm__("" : "+r"(w)); // load again rather than hold the step in registers
+					add_inputs(run, w, x + 4, x_stride, format, 1, rows, vectors);
+				}
+				w += 4 * CK_PANEL;
+				x += step_inputs;
+			} while (x < run_end);
+			UNROLLED for (int r = 0; r < rows; r++) {
+				UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = narrow ? sums[r][v] + widen_dot4(run[r][v]) : run[r][v];
+			}
+		} while (narrow && x < block_end);
+
+		if (rows > 1) __asm__("" : : "r"(totals) : "memory");
+		vf scales[MAX_VECTORS];
+		UNROLLED for (int v = 0; v < vectors; v++) scales[v] = load_scales(grid, format, lane + v * LANES);
+		UNROLLED for (int r = 0; r < rows; r++) {
+			vf x_scale = (vf)broadcast(header + r * x_stride);
+			UNROLLED for (int v = 0; v < vectors; v++) totals[r][v] = mul_add(to_float(sums[r][v]), scales[v] * x_scale, totals[r][v]);
+		}
+	}
+	float *y = t->y;
+	const size_t y_stride = t->y_stride;
+	UNROLLED for (int r = 0; r < rows; r++) {
+		UNROLLED for (int v = 0; v < vectors; v++) store(y + r * y_stride + v * LANES, totals[r][v]);
+	}
+}
+
+TILES(int8_tiles, int_tile, CK_INT8, CK_INPUT_INT8, INT_VECTORS, INT_ROWS)
+TILES(int4_tiles, int_tile, CK_INT4, CK_INPUT_INT8, INT_VECTORS, INT_ROWS)
+PEAK(int8_peak, vi, dot4, 8)
+
+static void fill_int_tiles(ck_kernels *k) {
+	k->tiles[CK_INT8] = int8_tiles;
+	k->tiles[CK_INT4] = int4_tiles;
+	k->peak[CK_INPUT_INT8] = int8_peak;
+}

@@ -1,0 +1,104 @@
+// Reads single rows back out of a packed matrix, so that an embedding can share a head's memory.
+#include <string.h>
+
+#include "ops.h"
+
+static float from_bits(uint32_t bits) {
+	float value;
+	memcpy(&value, &bits, sizeof value);
+	return value;
+}
+
+static uint32_t word_at(const char *words, size_t index) {
+	uint16_t word;
+	memcpy(&word, words + 2 * index, sizeof word);
+	return word;
+}
+
+static const char *panel_of(const ck_matrix *m, int row) { return m->steps + row / CK_PANEL * m->panel_bytes; }
+
+static int code_at(const ck_matrix *m, int row, int input) {
+	const uint8_t *bytes = (const uint8_t *)panel_of(m, row) + row % CK_PANEL * 4 + input % 4;
+	if (m->format == CK_INT8) return bytes[(size_t)input / 4 * 4 * CK_PANEL];
+	return bytes[(size_t)input / 8 * 4 * CK_PANEL] >> (input & 4) & 15;
+}
+
+static void grid_at(const ck_matrix *m, int row, int group, float *scale, uint8_t *zero) {
+	const char *grid = m->grids + ((size_t)row / CK_PANEL * m->groups + group) * ck_grid_bytes(m->format);
+	int lane = row % CK_PANEL;
+	if (m->format == CK_INT8) {
+		uint32_t bits;
+		memcpy(&bits, grid + 4 * lane, sizeof bits);
+		*scale = from_bits(bits & 0xffffff00);
+		*zero = bits & 0xff;
+	} else {
+		uint8_t more = grid[2 * CK_PANEL + lane];
+		*scale = from_bits(word_at(grid, lane) << 16 | (more & 0xf0) << 8);
+		*zero = more & 15;
+	}
+}
+
+void ck_unpack_codes(const ck_matrix *m, int row, uint8_t *codes, float *scales, uint8_t *zeros) {
+	for (int i = 0; i < m->inputs; i++) codes[i] = code_at(m, row, m->lead + i);
+	for (int g = 0; g < m->groups; g++) grid_at(m, row, g, scales + g, zeros + g);
+}
+
+static void dequantize_row(const ck_matrix *m, int row, float *y) {
+	for (int first = 0; first < m->packed_inputs; first += m->block) {
+		float scale;
+		uint8_t zero;
+		grid_at(m, row, (m->first_block + first / m->block) >> m->group_shift, &scale, &zero);
+		for (int i = first; i < first + m->block; i++) {
+			int input = m->order ? m->order[i] : i - m->lead;
+			if (input >= 0 && input < m->inputs) y[input] = scale * (code_at(m, row, i) - zero);
+		}
+	}
+}
+
+static void expand_row(const ck_kernels *k, const ck_matrix *m, int row, float *y, char *scratch) {
+	const ck_bf12_panel *info = &m->bf12[row / CK_PANEL];
+	const int lane = row % CK_PANEL, step_bytes = ck_step_bytes(CK_BF12);
+	for (int i = 0; i < m->inputs; i++) {
+		if (i % 2 == 0) k->expand_bf12(scratch, panel_of(m, row) + (size_t)i / 2 * step_bytes, 1, info->base, 16 * step_bytes);
+		y[i] = from_bits(word_at(scratch, 2 * lane + i % 2) << 16);
+	}
+	for (const ck_patch *patch = m->patches + info->first_patch, *end = patch + info->patches; patch < end; patch++) {
+		if ((int)(patch->index / 2 % CK_PANEL) != lane) continue;
+		y[patch->index / (2 * CK_PANEL) * 2 + patch->index % 2] = from_bits((uint32_t)patch->word << 16);
+	}
+}
+
+typedef struct {
+	const ck_kernels *k;
+	const ck_matrix *m;
+	float *y;
+	size_t stride;
+	const int32_t *ids;
+	int first_id;
+} lookup;
+
+static void lookup_row(const void *job, int index, char *scratch) {
+	const lookup *j = job;
+	const ck_matrix *m = j->m;
+	float *y = j->y + index * j->stride;
+	int row = j->ids[index] - j->first_id, lane = row % CK_PANEL;
+	if (row < 0 || row >= m->outputs) {
+		memset(y, 0, m->inputs * sizeof(float));
+		return;
+	}
+	const char *panel = panel_of(m, row);
+	switch (m->format) {
+	case CK_F32: ck_to_floats(j->k, y, panel + 4 * lane, CK_FROM_F32, 4 * CK_PANEL, m->inputs); break;
+	case CK_F16: ck_to_floats(j->k, y, panel + 2 * lane, CK_FROM_F16, 2 * CK_PANEL, m->inputs); break;
+	case CK_BF16:
+		for (int i = 0; i < m->inputs; i++) y[i] = from_bits(word_at(panel, ((size_t)i / 2 * CK_PANEL + lane) * 2 + i % 2) << 16);
+		break;
+	case CK_BF12: expand_row(j->k, m, row, y, scratch); break;
+	default: dequantize_row(m, row, y);
+	}
+}
+
+void ck_lookup(ck_pool *pool, const ck_kernels *k, const ck_matrix *m, float *y, ck_shape shape, const int32_t *ids, int first_id) {
+	lookup j = {k, m, y, shape.stride, ids, first_id};
+	ck_pool_run_rows(pool, lookup_row, &j, shape.count, 16 * m->inputs);
+}

@@ -1,0 +1,104 @@
+// Turning columns of 64 float weights into steps, and choosing quantization grids.
+
+static int all_finite(const float *x, int n) {
+	vf poison = {0};
+	for (int i = 0; i < n; i += LANES) poison = (vf)((vu)poison | (vu)(load(x + i) * 0.0f));
+	float sum = lane_sum(poison);
+	return sum == sum;
+}
+
+static void encode_bf16(char *steps, const float *columns, int inputs) {
+	for (int k = 0; k < inputs; k += 2, columns += 2 * CK_PANEL, steps += 4 * CK_PANEL) {
+		for (int i = 0; i < CK_PANEL; i += LANES) {
+			store_u(steps + 4 * i, round_to_bf16(load(columns + i)) >> 16 | round_to_bf16(load(columns + CK_PANEL + i)));
+		}
+	}
+}
+
+static void encode_codes(char *steps, const float *columns, int inputs, int bits) {
+	const int per_step = 32 / bits;
+	for (int k = 0; k < inputs; k += per_step, columns += per_step * CK_PANEL, steps += 4 * CK_PANEL) {
+		for (int i = 0; i < CK_PANEL; i += LANES) {
+			vu word = {0};
+			for (int j = 0; j < per_step; j++) word |= (vu)truncate_to_int(load(columns + j * CK_PANEL + i)) << (j % 4 * 8 + j / 4 * 4);
+			store_u(steps + 4 * i, word);
+		}
+	}
+}
+
+// A grid for one vector of outputs: weight ≈ scale · (code − zero).
+typedef struct {
+	vf scale, zero;
+} grid;
+
+INLINE vf between(vf v, vf low, vf high) { return smaller(high, larger(low, v)); }
+INLINE vf nearest_product(vf a, vf b) { return mul_add(a, b, splat(ROUNDER)) - ROUNDER; }
+
+// Refits the scale to the codes that g gives, by least squares. Returns how much of the weights'
+// energy the grid then keeps, in units of `unit`², which keep the squares in range.
+INLINE vf refit(grid *g, const float *columns, int inputs, float top, vf unit) {
+	vf inverse = 1.0f / g->scale, low = -g->zero, high = top - g->zero;
+	vf along[2] = {{0}, {0}}, squares[2] = {{0}, {0}};
+	for (int k = 0; k < inputs; k += 2) {
+		UNROLLED for (int j = 0; j < 2; j++) {
+			vf w = load(columns + (k + j) * CK_PANEL), level = between(nearest_product(w, inverse), low, high);
+			along[j] = mul_add(level, w, along[j]);
+			squares[j] = mul_add(level, level, squares[j]);
+		}
+	}
+	vf dot = along[0] + along[1];
+	g->scale = dot / larger(squares[0] + squares[1], splat(1));
+	return (g->scale / unit) * (dot / unit);
+}
+
+// Tries grids that clip more or less of the range, and keeps the one with the least squared error.
+INLINE grid search(grid full, vf middle, const float *columns, int inputs, float top, int symmetric) {
+	static const float shrinks[] = {1.04f, 1.0f, 0.965f, 0.93f, 0.895f, 0.86f, 0.82f};
+	grid best = full;
+	vf best_kept = {0};
+	for (size_t i = 0; i < sizeof shrinks / sizeof *shrinks; i++) {
+		for (int side = 0; side < (symmetric ? 1 : 2); side++) {
+			grid g = {full.scale * shrinks[i], full.zero};
+			if (!symmetric) g.zero = between(nearest(top / 2 - middle / g.scale + (side - 0.5f)), splat(0), splat(top));
+			vf kept = refit(&g, columns, inputs, top, full.scale);
+			vi better = kept > best_kept;
+			best = (grid){choose(better, g.scale, best.scale), choose(better, g.zero, best.zero)};
+			best_kept = larger(kept, best_kept);
+		}
+	}
+	return best;
+}
+
+// inputs is even. Scales are bf16 values, so that a checkpoint can hold them exactly.
+static void quantize(float *columns, int inputs, int bits, int symmetric, float *scales, float *zeros) {
+	const float top = (1 << bits) - 1, center = 1 << (bits - 1);
+	for (int i = 0; i < CK_PANEL; i += LANES, columns += LANES) {
+		vf low = {0}, high = {0};
+		for (int k = 0; k < inputs; k++) {
+			low = smaller(low, load(columns + k * CK_PANEL));
+			high = larger(high, load(columns + k * CK_PANEL));
+		}
+		grid g = {symmetric ? larger(high / (center - 1), low / -center) : high / top - low / top, splat(center)};
+		g.scale = (vf)(((vu)larger(g.scale, splat(1e-30f)) + 0xffff) & 0xffff0000);
+		if (!symmetric) g.zero = nearest(-low / g.scale);
+		// With 256 levels, clipping costs more than the finer grid gains.
+		if (bits == 4) {
+			g = search(g, 0.5f * low + 0.5f * high, columns, inputs, top, symmetric);
+			g.scale = (vf)round_to_bf16(g.scale);
+		}
+		vf inverse = 1.0f / g.scale;
+		for (int k = 0; k < inputs; k++) {
+			vf code = nearest_product(load(columns + k * CK_PANEL), inverse) + g.zero;
+			store(columns + k * CK_PANEL, between(code, splat(0), splat(top)));
+		}
+		store(scales + i, g.scale);
+		store(zeros + i, g.zero);
+	}
+}
+
+static void fill_pack(ck_kernels *k) {
+	k->all_finite = all_finite;
+	k->encode_bf16 = encode_bf16;
+	k->encode_codes = encode_codes;
+	k->quantize = quantize;
+}

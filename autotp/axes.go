@@ -1,0 +1,145 @@
+package autotp
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/cleave/cleave/models/graph"
+)
+
+// A Range is the half-open interval [From, To).
+type Range struct{ From, To int }
+
+// Len is the number of indices in r.
+func (r Range) Len() int { return r.To - r.From }
+
+func (r Range) times(unit int) Range { return Range{r.From * unit, r.To * unit} }
+
+func (p *Plan) isCut(axis *graph.Axis) bool { return p.shares[axis] != nil }
+
+// Share returns the indices of an axis that a rank holds. It may be empty.
+func (p *Plan) Share(axis *graph.Axis, rank int) Range {
+	if !p.isCut(axis) {
+		return Range{0, axis.Size}
+	}
+	return p.shares[axis][rank]
+}
+
+// Features is Share counted in features.
+func (p *Plan) Features(axis *graph.Axis, rank int) Range {
+	return p.Share(axis, rank).times(axis.Unit)
+}
+
+// Owned returns the features of a cut axis that a rank holds and no earlier rank does.
+func (p *Plan) Owned(axis *graph.Axis, rank int) Range {
+	owned := p.Features(axis, rank)
+	for earlier := range rank {
+		owned.From = min(max(owned.From, p.Features(axis, earlier).To), owned.To)
+	}
+	return owned
+}
+
+// wholeAxes returns the axes that no rank may cut.
+func wholeAxes(g *graph.Graph) map[*graph.Axis]bool {
+	whole := map[*graph.Axis]bool{}
+	for _, node := range g.Nodes {
+		switch node.Op.(type) {
+		case graph.Embed, graph.Add:
+			whole[node.Axis] = true
+		case graph.Experts:
+			whole[node.Axis], whole[node.Inputs[1].Axis] = true, true
+		}
+	}
+	// Along a chain of linear layers, cut and whole axes take turns.
+	cut := map[*graph.Axis]bool{}
+	for _, node := range g.Nodes {
+		if _, ok := node.Op.(graph.Linear); ok {
+			whole[node.Axis] = whole[node.Axis] || cut[node.Inputs[0].Axis]
+			cut[node.Axis] = !whole[node.Axis]
+		}
+	}
+	return whole
+}
+
+func (d *deriver) cutAxes(g *graph.Graph) error {
+	if d.Ranks == 1 {
+		return nil
+	}
+	whole := wholeAxes(g)
+	cut := func(axis *graph.Axis) {
+		if !whole[axis] && !d.isCut(axis) {
+			d.shares[axis] = split(axis, d.Ranks)
+		}
+	}
+	// Attention goes first, as it leaves no choice for the KV heads.
+	for _, node := range g.Nodes {
+		if _, ok := node.Op.(graph.Attend); !ok {
+			continue
+		}
+		heads, kv := node.Axis, node.Inputs[1].Axis
+		cut(heads)
+		needed := kvShares(d.shares[heads], heads.Size/kv.Size)
+		if whole[heads] != whole[kv] || d.isCut(kv) && !slices.Equal(d.shares[kv], needed) {
+			return fmt.Errorf("axis %s cannot follow axis %s: give each attention's heads axes of their own", kv.Name, heads.Name)
+		}
+		d.shares[kv] = needed
+	}
+	for _, node := range g.Nodes {
+		switch op := node.Op.(type) {
+		case graph.Embed:
+			cut(op.Over)
+		case graph.Experts:
+			cut(op.Inner)
+		case graph.Linear:
+			cut(node.Axis)
+		}
+	}
+	return d.requireNoCopiesSummed(g)
+}
+
+// requireNoCopiesSummed refuses a graph that would count a copied KV head once for each copy.
+func (d *deriver) requireNoCopiesSummed(g *graph.Graph) error {
+	for _, node := range g.Nodes {
+		axis := g.Logits().Axis
+		if _, ok := node.Op.(graph.Linear); ok {
+			axis = node.Inputs[0].Axis
+		}
+		held := 0
+		for _, share := range d.shares[axis] {
+			held += share.Len()
+		}
+		if held > axis.Size {
+			return fmt.Errorf("axis %s is copied between ranks, so only attention may consume it", axis.Name)
+		}
+	}
+	return nil
+}
+
+// split deals an axis out in near-equal runs, the longer ones to the lower ranks.
+func split(axis *graph.Axis, ranks int) []Range {
+	// Kernels and quantization groups like multiples of 64, which is worth a little imbalance.
+	const worstImbalance = 1.04
+	grain := 1
+	if axis.Unit == 1 {
+		for grain = 64; grain > 1 && float64(ceilDiv(ceilDiv(axis.Size, grain), ranks)*grain*ranks) > worstImbalance*float64(axis.Size); {
+			grain /= 2
+		}
+	}
+	grains := ceilDiv(axis.Size, grain)
+	start := func(rank int) int { return min((rank*(grains/ranks)+min(rank, grains%ranks))*grain, axis.Size) }
+	shares := make([]Range, ranks)
+	for rank := range shares {
+		shares[rank] = Range{start(rank), start(rank + 1)}
+	}
+	return shares
+}
+
+func kvShares(queries []Range, group int) []Range {
+	var shares []Range
+	for _, q := range queries {
+		shares = append(shares, Range{q.From / group, ceilDiv(q.To, group)})
+	}
+	return shares
+}
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }

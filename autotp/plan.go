@@ -1,0 +1,141 @@
+// Package autotp splits a model graph over any number of ranks. It knows no family and no tensor:
+// every cut and every collective follows from the graph's axes.
+//
+//  1. The axes of embeddings, of sums and of a router's logits stay whole on every rank.
+//  2. A linear layer from a whole axis onto any other axis cuts that axis.
+//  3. A linear layer from a cut axis leaves a partial sum on each rank, as do a lookup in a cut
+//     table and a mixture of experts. Partial sums pass through Add, and are all-reduced before
+//     any other use. What is whole, such as a bias or the residual, is added on rank 0 alone.
+//  4. KV heads follow their query heads, so several ranks may hold a copy of one.
+package autotp
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/cleave/cleave/models/graph"
+)
+
+// Placement says what part of a value a rank holds.
+type Placement int
+
+// The placements.
+const (
+	// Whole is the same full value on every rank.
+	Whole Placement = iota
+	// Cut is the rank's share of the value's axis.
+	Cut
+	// Partial is of full width; the value is the sum over the ranks.
+	Partial
+)
+
+// Kind says what a step does.
+type Kind int
+
+// The kinds of step.
+const (
+	// Compute runs the step's node.
+	Compute Kind = iota
+	// AllReduce turns a partial value into a whole one. Nothing reads its input afterwards.
+	AllReduce
+	// AllGather turns a cut value into a whole one.
+	AllGather
+)
+
+// A Step gives one value. All ranks run the same steps in the same order.
+type Step struct {
+	Kind Kind
+	// Node is the node to compute, or whose value the collective completes.
+	Node      *graph.Node
+	Inputs    []*Step
+	Placement Placement
+}
+
+// SharesMoments reports whether the step normalises across a cut axis, so that the ranks have to
+// all-reduce the sums and the sums of squares of the features that they own.
+func (s *Step) SharesMoments() bool {
+	norm, ok := s.Node.Op.(graph.Norm)
+	return ok && s.Kind == Compute && s.Placement == Cut && !norm.PerUnit
+}
+
+// Addends returns the inputs that an Add step sums on a rank.
+func (s *Step) Addends(rank int) []*Step {
+	return slices.DeleteFunc(slices.Clone(s.Inputs), func(in *Step) bool {
+		return rank > 0 && s.Placement == Partial && in.Placement == Whole
+	})
+}
+
+// A Plan is a graph split over ranks. Its last step gives the logits, whole.
+type Plan struct {
+	Ranks int
+	Steps []*Step
+	// shares has, for each cut axis, the indices that each rank holds.
+	shares map[*graph.Axis][]Range
+}
+
+// MaxRanks is the most ranks that a plan may have.
+const MaxRanks = 1024
+
+// Derive plans g for the given number of ranks.
+func Derive(g *graph.Graph, ranks int) (*Plan, error) {
+	if ranks < 1 || ranks > MaxRanks {
+		return nil, fmt.Errorf("%d ranks: want 1 to %d", ranks, MaxRanks)
+	}
+	d := deriver{Plan: &Plan{Ranks: ranks, shares: map[*graph.Axis][]Range{}}, latest: make([]*Step, len(g.Nodes))}
+	if err := d.cutAxes(g); err != nil {
+		return nil, err
+	}
+	for _, node := range g.Nodes {
+		d.place(node)
+	}
+	if logits := d.summed(g.Logits()); logits.Placement == Cut {
+		d.emit(&Step{Kind: AllGather, Node: logits.Node, Inputs: []*Step{logits}})
+	}
+	return d.Plan, nil
+}
+
+type deriver struct {
+	*Plan
+	// latest has, for each node, the step that holds its value in its most complete form.
+	latest []*Step
+}
+
+func (d *deriver) emit(step *Step) *Step {
+	d.Steps, d.latest[step.Node.ID] = append(d.Steps, step), step
+	return step
+}
+
+func (d *deriver) summed(node *graph.Node) *Step {
+	step := d.latest[node.ID]
+	if step.Placement != Partial {
+		return step
+	}
+	return d.emit(&Step{Kind: AllReduce, Node: node, Inputs: []*Step{step}})
+}
+
+func (d *deriver) place(node *graph.Node) {
+	step := &Step{Node: node}
+	_, sums := node.Op.(graph.Add)
+	partial := false
+	for _, input := range node.Inputs {
+		in := d.latest[input.ID]
+		if !sums {
+			in = d.summed(input)
+		}
+		step.Inputs, partial = append(step.Inputs, in), partial || in.Placement == Partial
+	}
+	switch op := node.Op.(type) {
+	case graph.Embed:
+		partial = d.isCut(op.Over)
+	case graph.Experts:
+		partial = d.isCut(op.Inner)
+	case graph.Linear:
+		partial = d.isCut(node.Inputs[0].Axis)
+	}
+	if partial {
+		step.Placement = Partial
+	} else if d.isCut(node.Axis) {
+		step.Placement = Cut
+	}
+	d.emit(step)
+}

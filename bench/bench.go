@@ -1,0 +1,165 @@
+// Package bench times a model against the limits of the machine, and against a peer.
+package bench
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/cleave/cleave"
+)
+
+// Options describe a benchmark. A zero takes the default.
+type Options struct {
+	// PromptTokens (256) are prefilled and then NewTokens (64) decoded, for each of BatchSize (1) sequences.
+	// The defaults shrink to fit a short context.
+	PromptTokens, NewTokens, BatchSize int
+	// Rounds (5) is the number of runs whose medians are reported.
+	Rounds int
+	// Peer is a llama-bench command line with its model. It runs in turn with cleave.
+	Peer []string
+}
+
+// A Result has medians over the rounds. A share is a fraction of the limit measured in the same round.
+type Result struct {
+	DType   string `json:"dtype"`
+	Kernels string `json:"kernels"`
+	Ranks   int    `json:"ranks"`
+	Threads int    `json:"threads"`
+
+	PromptTokens int `json:"prompt_tokens"`
+	NewTokens    int `json:"new_tokens"`
+	BatchSize    int `json:"batch_size"`
+
+	PrefillTokensPerS float64 `json:"prefill_tokens_per_s"`
+	DecodeTokensPerS  float64 `json:"decode_tokens_per_s"`
+
+	// PeakOpsPerS is for the instruction that multiplies weights of this dtype.
+	PeakOpsPerS          float64 `json:"peak_ops_per_s"`
+	BandwidthBytesPerS   float64 `json:"bandwidth_bytes_per_s"`
+	PrefillPeakShare     float64 `json:"prefill_peak_share"`
+	DecodeBandwidthShare float64 `json:"decode_bandwidth_share"`
+
+	// The profiles have each kind of operation's share of rank 0's time.
+	PrefillProfile map[string]float64 `json:"prefill_profile"`
+	DecodeProfile  map[string]float64 `json:"decode_profile"`
+
+	Peer *Comparison `json:"peer,omitempty"`
+}
+
+type round struct {
+	prefill, decode phase
+	bandwidth, peak float64
+	peer            peerSpeeds
+}
+
+// Run loads a model and times it.
+func Run(ctx context.Context, name string, load cleave.Options, o Options) (Result, error) {
+	o.BatchSize, o.Rounds = cmp.Or(o.BatchSize, 1), cmp.Or(o.Rounds, 5)
+	if min(o.PromptTokens, o.NewTokens, o.BatchSize, o.Rounds) < 0 {
+		return Result{}, fmt.Errorf("%w: a benchmark's counts have to be positive", cleave.ErrInvalidOption)
+	}
+	plan, err := cleave.PlanModel(ctx, name, load)
+	if err != nil {
+		return Result{}, err
+	}
+	model, err := cleave.Open(ctx, name, load)
+	if err != nil {
+		return Result{}, err
+	}
+	defer model.Close()
+	context := cmp.Or(model.Info().Context, math.MaxInt)
+	o.PromptTokens, o.NewTokens = cmp.Or(o.PromptTokens, min(256, context/2)), cmp.Or(o.NewTokens, min(64, context/4))
+	rounds, err := measure(ctx, model, o)
+	if err != nil {
+		return Result{}, err
+	}
+	return summarize(model.Info(), plan, o, rounds), nil
+}
+
+func measure(ctx context.Context, model *cleave.Model, o Options) ([]round, error) {
+	info := model.Info()
+	if info.Context > 0 && o.PromptTokens+o.NewTokens >= info.Context {
+		return nil, fmt.Errorf("%w: %d prompt tokens and %d new ones do not fit the context of %d", cleave.ErrTooLong, o.PromptTokens, o.NewTokens, info.Context)
+	}
+	probes, err := startProbes(info)
+	if err != nil {
+		return nil, err
+	}
+	defer probes.close()
+
+	random := rand.New(rand.NewPCG(1, 1))
+	warmUp := Options{PromptTokens: min(o.PromptTokens, 256), NewTokens: 1, BatchSize: 1}
+	if _, _, err := runBatch(ctx, model, warmUp, random); err != nil && !errors.Is(err, errTooShort) {
+		return nil, err
+	}
+	rounds := make([]round, o.Rounds)
+	for i := range rounds {
+		r := &rounds[i]
+		r.peak = probes.peak()
+		if r.prefill, r.decode, err = runBatch(ctx, model, o, random); err != nil {
+			return nil, err
+		}
+		r.bandwidth = probes.bandwidth()
+		if len(o.Peer) > 0 {
+			if r.peer, err = runPeer(ctx, o, info.Ranks*info.Threads); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return rounds, nil
+}
+
+func sorted(rounds []round, figure func(round) float64) []float64 {
+	var figures []float64
+	for _, r := range rounds {
+		figures = append(figures, figure(r))
+	}
+	slices.Sort(figures)
+	return figures
+}
+
+func median(rounds []round, figure func(round) float64) float64 {
+	figures := sorted(rounds, figure)
+	return (figures[(len(figures)-1)/2] + figures[len(figures)/2]) / 2
+}
+
+func medianProfile(rounds []round, of func(round) phase) map[string]float64 {
+	profile := of(rounds[0]).profile()
+	for kind := range profile {
+		profile[kind] = median(rounds, func(r round) float64 { return of(r).profile()[kind] })
+	}
+	return profile
+}
+
+func summarize(info cleave.Info, plan cleave.Plan, o Options, rounds []round) Result {
+	// Rank 0 counts its work, and each other rank's is in proportion to its weights.
+	allRanks := 0.0
+	for _, held := range plan.Ranks {
+		allRanks += float64(held.WeightBytes) / float64(plan.Ranks[0].WeightBytes)
+	}
+	result := Result{
+		DType: info.DType, Kernels: info.Kernels, Ranks: info.Ranks, Threads: info.Threads,
+		PromptTokens: o.PromptTokens, NewTokens: o.NewTokens, BatchSize: o.BatchSize,
+		PrefillTokensPerS:  median(rounds, func(r round) float64 { return r.prefill.tokenRate() }),
+		DecodeTokensPerS:   median(rounds, func(r round) float64 { return r.decode.tokenRate() }),
+		PeakOpsPerS:        median(rounds, func(r round) float64 { return r.peak }),
+		BandwidthBytesPerS: median(rounds, func(r round) float64 { return r.bandwidth }),
+		PrefillPeakShare: median(rounds, func(r round) float64 {
+			return allRanks * r.prefill.perSecond(float64(r.prefill.to.stats.Operations-r.prefill.from.stats.Operations)) / r.peak
+		}),
+		DecodeBandwidthShare: median(rounds, func(r round) float64 {
+			return allRanks * r.decode.perSecond(float64(r.decode.to.stats.WeightBytes-r.decode.from.stats.WeightBytes)) / r.bandwidth
+		}),
+		PrefillProfile: medianProfile(rounds, func(r round) phase { return r.prefill }),
+		DecodeProfile:  medianProfile(rounds, func(r round) phase { return r.decode }),
+	}
+	if len(o.Peer) > 0 {
+		result.Peer = compare(rounds)
+	}
+	return result
+}

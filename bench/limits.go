@@ -1,0 +1,105 @@
+package bench
+
+import (
+	"errors"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/cleave/cleave"
+	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/rank"
+	"github.com/cleave/cleave/internal/topology"
+)
+
+// probes measure the machine with the threads, cores and kernels that a model's ranks have.
+type probes struct {
+	// requests has a channel to each rank's thread.
+	requests []chan func(*cpukernels.Probe)
+	running  sync.WaitGroup
+	format   cpukernels.Format
+}
+
+var formats = map[string]cpukernels.Format{
+	"fp32": cpukernels.F32, "fp16": cpukernels.F16, "bf16": cpukernels.BF16, "int8": cpukernels.Int8, "int4": cpukernels.Int4,
+}
+
+func startProbes(info cleave.Info) (*probes, error) {
+	// Several times a large cache, and 32 MB for each thread of a machine with many.
+	const leastBytes, bytesPerThread = 1 << 30, 32 << 20
+	machine, err := topology.Read()
+	if err != nil {
+		return nil, err
+	}
+	free, _ := machine.FreeMemory(-1)
+	bytes := min(max(leastBytes, int64(info.Ranks*info.Threads)*bytesPerThread), free/2) / int64(info.Ranks)
+
+	p := &probes{format: formats[info.DType]}
+	started := make(chan error)
+	for _, place := range rank.Places(machine, info.Ranks, info.Threads) {
+		requests := make(chan func(*cpukernels.Probe))
+		p.requests = append(p.requests, requests)
+		p.running.Go(func() { serveProbe(place, info.Kernels, bytes, started, requests) })
+	}
+	for range p.requests {
+		err = errors.Join(err, <-started)
+	}
+	if err != nil {
+		p.close()
+		return nil, err
+	}
+	return p, nil
+}
+
+func serveProbe(place rank.Place, kernels string, bytes int64, started chan<- error, requests <-chan func(*cpukernels.Probe)) {
+	runtime.LockOSThread()
+	pool, err := place.StartPool(kernels, func(string) {}) // the model has given the same warnings
+	if err != nil {
+		started <- err
+		return
+	}
+	defer pool.Close()
+	probe, err := pool.NewProbe(bytes)
+	if started <- err; err != nil {
+		return
+	}
+	defer probe.Close()
+	for request := range requests {
+		request(probe)
+	}
+}
+
+// rate runs work on all ranks at once, and returns the amount that it reports per second.
+func (p *probes) rate(work func(*cpukernels.Probe) float64) float64 {
+	const duration = 200 * time.Millisecond
+	rates, start := make(chan float64), time.Now()
+	for _, requests := range p.requests {
+		requests <- func(probe *cpukernels.Probe) {
+			amount := 0.0
+			for time.Since(start) < duration {
+				amount += work(probe)
+			}
+			rates <- amount / time.Since(start).Seconds()
+		}
+	}
+	total := 0.0
+	for range p.requests {
+		total += <-rates
+	}
+	return total
+}
+
+func (p *probes) bandwidth() float64 {
+	return p.rate(func(probe *cpukernels.Probe) float64 { return float64(probe.Read()) })
+}
+
+func (p *probes) peak() float64 {
+	return p.rate(func(probe *cpukernels.Probe) float64 { return probe.Compute(p.format) })
+}
+
+func (p *probes) close() {
+	for _, requests := range p.requests {
+		close(requests)
+	}
+	p.running.Wait()
+}

@@ -1,0 +1,174 @@
+// Package cleave runs a Hugging Face language model, as downloaded, on any number of CPU ranks.
+//
+// Open a model, then call Generate, Stream or Score from any number of goroutines. Their requests
+// are batched together, and a request's result does not depend on what else is running.
+package cleave
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cleave/cleave/internal/backend"
+	"github.com/cleave/cleave/internal/engine"
+	"github.com/cleave/cleave/internal/rank"
+	"github.com/cleave/cleave/models/graph"
+)
+
+// DefaultModel is opened in place of an empty name.
+const DefaultModel = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+// A Model is a language model loaded on its ranks. It is safe for concurrent use.
+type Model struct {
+	engine *engine.Engine
+	info   Info
+	// tokenizer fails only the requests that need text.
+	tokenizer func() (*Tokenizer, error)
+	defaults  defaults
+}
+
+// Info describes a loaded model.
+type Info struct {
+	// Context is the longest sequence, prompt included, or 0 for no limit.
+	Context    int
+	Vocabulary int
+	// DType is the format of most weights, and Kernels the kernel set in use.
+	DType, Kernels string
+	// Threads counts those of one rank.
+	Ranks, Threads int
+}
+
+// Open loads a model from a folder or by its Hub id, downloading what the cache lacks. The context
+// covers only the loading.
+func Open(ctx context.Context, model string, options Options) (*Model, error) {
+	precision, err := options.check()
+	if err != nil {
+		return nil, err
+	}
+	repo, err := openRepository(ctx, model, options)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := repo.describe(ctx, precision); err != nil { // before any large download
+		return nil, err
+	}
+	m := &Model{}
+	if m.tokenizer, err = repo.fetchTokenizer(ctx); err != nil {
+		return nil, err
+	}
+	if m.defaults, err = repo.readDefaults(ctx); err != nil {
+		return nil, err
+	}
+	if !options.RandomWeights {
+		if err := repo.fetchWeights(ctx); err != nil {
+			return nil, err
+		}
+	}
+
+	var parsing sync.WaitGroup
+	defer parsing.Wait()
+	parsing.Go(func() { _, _ = m.tokenizer() }) // the result is kept for the first request
+	m.engine, err = engine.Start(func() (engine.Runner, engine.Limits, error) {
+		leader, err := rank.Start(ctx, rank.Options{
+			Settings: rank.Settings{Dir: repo.Dir(), RandomWeights: options.RandomWeights, Precision: precision, Kernels: options.Kernels},
+			Hooks:    rank.Hooks{Warn: options.warn, Progress: func(done, total int64) { options.progress("loading", done, total) }},
+			Ranks:    options.Ranks, Threads: options.Threads, Command: options.RankCommand,
+		})
+		if err != nil {
+			return nil, engine.Limits{}, err
+		}
+		info := leader.Info
+		m.info = Info{
+			Context: info.Graph.Context, Vocabulary: info.Graph.Logits().Axis.Width(),
+			DType: info.DType, Kernels: info.Kernels, Ranks: len(info.Places), Threads: info.Places[0].Threads,
+		}
+		return leader, engine.Limits{Vocabulary: m.info.Vocabulary, Pages: info.Pages, Switches: ropeSwitches(info.Graph)}, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	if _, err := m.tokenizer(); err != nil && options.Tokenizer != "" {
+		m.engine.Close()
+		return nil, err
+	}
+	return m, nil
+}
+
+func ropeSwitches(g *graph.Graph) []int {
+	var lengths []int
+	for _, node := range g.Nodes {
+		if rope, ok := node.Op.(graph.Rope); ok && rope.LongFrequencies != nil && !slices.Contains(lengths, rope.LongAfter) {
+			lengths = append(lengths, rope.LongAfter)
+		}
+	}
+	return lengths
+}
+
+// RunRank is the body of a process started through Options.RankCommand. It returns when the model
+// in the parent process is closed.
+func RunRank() error { return rank.FollowParent() }
+
+// Info describes the model.
+func (m *Model) Info() Info { return m.info }
+
+// Stats are running totals of rank 0's work.
+type Stats struct {
+	// WeightBytes is the memory that matrix products have read, and Operations counts their
+	// multiplications and additions.
+	WeightBytes, Operations int64
+	// Time is by kind of operation. "collectives" includes waiting for other ranks.
+	Time map[string]time.Duration
+}
+
+// Stats returns the work done since Open.
+func (m *Model) Stats() Stats {
+	work := m.engine.Work()
+	stats := Stats{work.WeightBytes, work.Operations, map[string]time.Duration{}}
+	for kind, name := range backend.KindNames {
+		stats.Time[name] = work.Time[kind]
+	}
+	return stats
+}
+
+// Close fails the open requests with ErrClosed, ends the ranks and frees the model's memory.
+func (m *Model) Close() error {
+	m.engine.Close()
+	return nil
+}
+
+// A Prompt is text or, if IDs is not nil, token ids.
+type Prompt struct {
+	Text string
+	IDs  []int
+}
+
+// encode returns a prompt's ids, having checked that `room` more tokens fit the context.
+func (m *Model) encode(prompt Prompt, room int) ([]int, error) {
+	ids := slices.Clone(prompt.IDs)
+	if ids == nil {
+		tokenizer, err := m.tokenizer()
+		if err == nil {
+			ids, err = tokenizer.Encode(prompt.Text)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	for _, id := range ids {
+		if id < 0 || id >= m.info.Vocabulary {
+			return nil, fmt.Errorf("%w: token id %d is outside the model's vocabulary of %d", ErrInvalidPrompt, id, m.info.Vocabulary)
+		}
+	}
+	if context := cmp.Or(m.info.Context, maxSequence); len(ids) > context {
+		return nil, fmt.Errorf("%w: it has %d tokens and the model's context is %d", ErrTooLong, len(ids), context)
+	} else if len(ids)+room > context {
+		return nil, fmt.Errorf("%w: it fills the model's context of %d tokens", ErrTooLong, context)
+	}
+	return ids, nil
+}
+
+// maxSequence bounds a model without a context limit: fp32 holds positions exactly up to here.
+const maxSequence = 1 << 24

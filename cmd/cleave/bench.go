@@ -1,0 +1,83 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cleave/cleave/bench"
+)
+
+func newBenchCommand() *cobra.Command {
+	var (
+		flags   modelFlags
+		options bench.Options
+	)
+	command := &cobra.Command{
+		Use:   "bench [-- LLAMA-BENCH ARGS...]",
+		Short: "Time prefill and decode against the machine's limits",
+		Long:  "Time prefill and decode against the machine's limits. A llama-bench command after -- runs in alternating rounds.",
+		Example: `  cleave bench --ranks 2 --dtype int4
+  cleave bench -m ./tinyllama --random-weights -- llama-bench -m tinyllama.gguf`,
+	}
+	flags.add(command)
+	command.Flags().BoolVar(&flags.options.RandomWeights, "random-weights", false, "read only config.json")
+	command.Flags().IntVar(&options.PromptTokens, "prompt-tokens", 0, "tokens of each prompt (default 256, or half a short context)")
+	command.Flags().IntVar(&options.NewTokens, "new-tokens", 0, "tokens to decode after it (default 64, or a quarter of a short context)")
+	command.Flags().IntVar(&options.BatchSize, "batch-size", 1, "sequences at once")
+	command.Flags().IntVar(&options.Rounds, "rounds", 5, "runs to take medians of")
+	asJSON := addJSONFlag(command)
+	command.RunE = func(command *cobra.Command, peer []string) error {
+		if len(peer) > 0 && command.ArgsLenAtDash() != 0 {
+			return usagef("unexpected argument %q: a peer's command goes after --", peer[0])
+		}
+		load, err := flags.resolve(command)
+		if err = cmp.Or(err, requirePositive(command, "prompt-tokens", "new-tokens", "batch-size", "rounds")); err != nil {
+			return err
+		}
+		// The bars go as soon as the model is loaded, as drawing them would disturb the timing.
+		load.Progress = func(task string, done, total int64) {
+			if flags.bars.update(task, done, total); task == "loading" && done == total {
+				flags.bars.close()
+			}
+		}
+		options.Peer = peer
+		result, err := bench.Run(command.Context(), flags.name, load, options)
+		if flags.bars.close(); err != nil {
+			return err
+		}
+		if *asJSON {
+			return json.NewEncoder(os.Stdout).Encode(result)
+		}
+		printBench(result)
+		return nil
+	}
+	return command
+}
+
+func printBench(r bench.Result) {
+	fmt.Printf("%s, %s kernels, %d ranks × %d threads, batch of %d\n", r.DType, r.Kernels, r.Ranks, r.Threads, r.BatchSize)
+	fmt.Printf("prefill of %d: %.1f tokens/s, %.0f%% of the arithmetic peak (%.0f Gop/s)\n  %s\n",
+		r.PromptTokens, r.PrefillTokensPerS, 100*r.PrefillPeakShare, r.PeakOpsPerS/1e9, formatProfile(r.PrefillProfile))
+	fmt.Printf("decode of %d: %.1f tokens/s, %.0f%% of the memory bandwidth (%.1f GB/s)\n  %s\n",
+		r.NewTokens, r.DecodeTokensPerS, 100*r.DecodeBandwidthShare, r.BandwidthBytesPerS/1e9, formatProfile(r.DecodeProfile))
+	if p := r.Peer; p != nil {
+		const line = "peer's %s: %.1f tokens/s; cleave is %.2f times as fast (%.2f to %.2f)\n"
+		fmt.Printf(line, "prefill", p.PrefillTokensPerS, p.PrefillRatio.Median, p.PrefillRatio.Min, p.PrefillRatio.Max)
+		fmt.Printf(line, "decode", p.DecodeTokensPerS, p.DecodeRatio.Median, p.DecodeRatio.Min, p.DecodeRatio.Max)
+	}
+}
+
+func formatProfile(shares map[string]float64) string {
+	var parts []string
+	for _, kind := range slices.SortedFunc(maps.Keys(shares), func(a, b string) int { return cmp.Compare(shares[b], shares[a]) }) {
+		parts = append(parts, fmt.Sprintf("%s %.1f%%", kind, 100*shares[kind]))
+	}
+	return strings.Join(parts, ", ")
+}

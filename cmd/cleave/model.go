@@ -1,0 +1,105 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cleave/cleave"
+)
+
+// modelFlags say which model to load, and how.
+type modelFlags struct {
+	name    string
+	options cleave.Options
+	device  string
+	bars    progressBars
+}
+
+var kernelNames = []string{"auto", "portable", "avx2", "avxvnni", "avx512", "avx512vnni", "avx512bf16"}
+
+// addSource adds the flags that say where files come from.
+func (f *modelFlags) addSource(command *cobra.Command) {
+	flags := command.Flags()
+	flags.StringVarP(&f.name, "model", "m", cleave.DefaultModel, "a folder or a Hub `id` (also --model-id)")
+	flags.StringVarP(&f.options.Tokenizer, "tokenizer", "t", "", "a folder or a Hub `id` to take the tokenizer from (also --tokenizer-id)")
+}
+
+func (f *modelFlags) add(command *cobra.Command) {
+	f.addSource(command)
+	flags, o := command.Flags(), &f.options
+	flags.IntVar(&o.Ranks, "ranks", 0, "rank processes (default one for each NUMA node)")
+	flags.IntVar(&o.Threads, "threads", 0, "threads of each rank (default its share of the physical cores)")
+	flags.StringVar(&o.DType, "dtype", "auto", "auto (as stored), fp32, bf16, fp16, int8 or int4")
+	flags.IntVar(&o.GroupSize, "group-size", 0, "weights that share a scale: 32, 64 or 128 (default 64 for int4, 128 for int8)")
+	flags.BoolVar(&o.Symmetric, "symmetric", false, "quantize without a zero point")
+	flags.StringVar(&o.Kernels, "kernels", "auto", strings.Join(kernelNames, ", "))
+	flags.StringVar(&f.device, "device", "cpu", "cpu")
+}
+
+// resolve returns the options for the Go API. The caller closes f.bars once the model is loaded.
+func (f *modelFlags) resolve(command *cobra.Command) (cleave.Options, error) {
+	o := f.options
+	if err := requirePositive(command, "ranks", "threads", "group-size"); err != nil {
+		return o, err
+	}
+	switch {
+	case f.name == "":
+		return o, usagef("--model is empty")
+	case o.Kernels != "" && !slices.Contains(kernelNames, o.Kernels):
+		return o, usagef("--kernels %s: want %s", o.Kernels, strings.Join(kernelNames, ", "))
+	case f.device == "cuda":
+		return o, fmt.Errorf("--device cuda: this release has no CUDA backend")
+	case f.device != "" && f.device != "cpu":
+		return o, usagef("--device %s: want cpu", f.device)
+	}
+	self, err := os.Executable()
+	o.RankCommand, o.Progress, o.Warn = []string{self, "rank"}, f.bars.update, f.bars.warn
+	return o, err
+}
+
+func (f *modelFlags) open(command *cobra.Command) (*cleave.Model, error) {
+	options, err := f.resolve(command)
+	if err != nil {
+		return nil, err
+	}
+	defer f.bars.close()
+	return cleave.Open(command.Context(), f.name, options)
+}
+
+// requirePositive refuses a 0, which the Go API would read as "the default".
+func requirePositive(command *cobra.Command, names ...string) error {
+	for _, name := range names {
+		if flag := command.Flags().Lookup(name); flag != nil && flag.Changed {
+			if value := flag.Value.String(); value == "0" || value[0] == '-' {
+				return usagef("--%s %s: want a positive number", name, value)
+			}
+		}
+	}
+	return nil
+}
+
+func addBatchFlag(command *cobra.Command) *int {
+	return command.Flags().Int("batch-size", 16, "inputs to run at once")
+}
+
+// forEachInput loads the model and runs the task that `prepare` makes on each of the command's inputs.
+func forEachInput(command *cobra.Command, args []string, flags *modelFlags, input *inputFlags, batch int, prepare func(*cleave.Model) task) error {
+	const maxBatch = 4096 // far more than a step takes
+	if err := requirePositive(command, "batch-size"); err != nil {
+		return err
+	}
+	inputs, err := input.open(args)
+	if err != nil {
+		return err
+	}
+	model, err := flags.open(command)
+	if err != nil {
+		return err
+	}
+	defer model.Close()
+	return runInOrder(command.Context(), inputs, min(batch, maxBatch), prepare(model))
+}

@@ -1,0 +1,57 @@
+package main
+
+import (
+	"context"
+	"runtime"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cleave/cleave"
+)
+
+func newTokenizeCommand() *cobra.Command {
+	var (
+		flags modelFlags
+		input inputFlags
+	)
+	command := &cobra.Command{
+		Use:     "tokenize [TEXT...]",
+		Short:   "Turn text into token ids, without reading weights",
+		Example: `  cleave tokenize -m openai-community/gpt2 "Hello, world"`,
+	}
+	flags.addSource(command)
+	input.add(command)
+	asJSON := addJSONFlag(command)
+	command.RunE = func(command *cobra.Command, args []string) error {
+		options, err := flags.resolve(command)
+		if err != nil {
+			return err
+		}
+		inputs, err := input.open(args)
+		if err != nil {
+			return err
+		}
+		tokenizer, err := cleave.OpenTokenizer(command.Context(), flags.name, options)
+		if flags.bars.close(); err != nil {
+			return err
+		}
+		return runInOrder(command.Context(), inputs, runtime.NumCPU(), func(_ context.Context, _ int, prompt cleave.Prompt, print func(string)) (err error) {
+			ids := prompt.IDs
+			if ids == nil {
+				if ids, err = tokenizer.Encode(prompt.Text); err != nil {
+					return err
+				}
+			}
+			switch {
+			case *asJSON:
+				return printJSON(print, map[string]any{"ids": append([]int{}, ids...), "text": tokenizer.Decode(ids)})
+			case prompt.IDs != nil:
+				print(tokenizer.Decode(ids) + "\n")
+			default:
+				print(joinIDs(ids) + "\n")
+			}
+			return nil
+		})
+	}
+	return command
+}

@@ -1,0 +1,142 @@
+package cleave
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/cleave/cleave/internal/engine"
+)
+
+// Decoding says how tokens are chosen. The fields mean what they do in transformers, and a zero
+// turns its rule off, so the zero value is greedy. Model.Defaults has the model's own settings.
+type Decoding struct {
+	// MaxNewTokens wins over MaxLength, which counts the prompt too. Without either, 20 tokens are
+	// generated. Generation also ends at the model's context.
+	MaxNewTokens, MaxLength int
+	MinNewTokens            int
+	// Stop ends generation at any of these strings. The text leaves the string out; the ids keep it.
+	Stop []string
+	// IgnoreEOS makes the end-of-sequence tokens ordinary ones.
+	IgnoreEOS bool
+
+	// DoSample draws tokens at random, unless Temperature is 0.
+	DoSample    bool
+	Temperature float64
+	TopK        int
+	TopP, MinP  float64
+	// Seed is nil for a random one.
+	Seed *uint64
+
+	RepetitionPenalty float64
+	NoRepeatNGramSize int
+
+	NumBeams int
+	// LengthPenalty is the power of its length by which a finished beam's score is divided.
+	LengthPenalty float64
+	// EarlyStopping is "" or "false", "true" or "never".
+	EarlyStopping string
+}
+
+const (
+	defaultNewTokens = 20
+	maxBeams         = 1024
+)
+
+var earlyStoppings = map[string]engine.EarlyStopping{
+	"": engine.StopWhenUnlikelyToImprove, "false": engine.StopWhenUnlikelyToImprove,
+	"true": engine.StopAtOnce, "never": engine.StopWhenUnableToImprove,
+}
+
+func (d Decoding) check() error {
+	within := func(x, low, high float64) bool { return x >= low && x <= high }
+	_, knownStopping := earlyStoppings[d.EarlyStopping]
+	for _, rule := range []struct {
+		ok    bool
+		name  string
+		value any
+		want  string
+	}{
+		{d.MaxNewTokens >= 0, "max_new_tokens", d.MaxNewTokens, "a positive number"},
+		{d.MaxLength >= 0, "max_length", d.MaxLength, "a positive number"},
+		{d.MinNewTokens >= 0, "min_new_tokens", d.MinNewTokens, "0 or more"},
+		{!slices.Contains(d.Stop, ""), "stop", `""`, "a string that is not empty"},
+		{within(d.Temperature, 0, math.MaxFloat32), "temperature", d.Temperature, "0 or more"},
+		{d.TopK >= 0, "top_k", d.TopK, "0 or more"},
+		{within(d.TopP, 0, 1), "top_p", d.TopP, "0 to 1"},
+		{within(d.MinP, 0, 1), "min_p", d.MinP, "0 to 1"},
+		{d.RepetitionPenalty == 0 || within(d.RepetitionPenalty, 1e-9, 1e9), "repetition_penalty", d.RepetitionPenalty, "a positive number"},
+		{d.NoRepeatNGramSize >= 0, "no_repeat_ngram_size", d.NoRepeatNGramSize, "0 or more"},
+		{d.NumBeams >= 0 && d.NumBeams <= maxBeams, "num_beams", d.NumBeams, fmt.Sprint("1 to ", maxBeams)},
+		{within(d.LengthPenalty, -math.MaxFloat32, math.MaxFloat32), "length_penalty", d.LengthPenalty, "a finite number"},
+		{knownStopping, "early_stopping", d.EarlyStopping, "true, false or never"},
+	} {
+		if !rule.ok {
+			return fmt.Errorf("%w: %s %v: want %s", ErrInvalidOption, rule.name, rule.value, rule.want)
+		}
+	}
+	return nil
+}
+
+func (d Decoding) samples() bool { return d.DoSample && d.Temperature > 0 }
+
+// request checks a prompt and its settings, and puts them in the engine's terms.
+func (m *Model) request(prompt Prompt, d Decoding) (engine.Request, error) {
+	if err := cmp.Or(m.defaults.refusal(d), d.check()); err != nil {
+		return engine.Request{}, err
+	}
+	ids, err := m.encode(prompt, 1)
+	if err != nil {
+		return engine.Request{}, err
+	}
+	if len(ids) == 0 {
+		if m.defaults.bos == nil || prompt.IDs != nil {
+			return engine.Request{}, fmt.Errorf("%w: it has no tokens", ErrInvalidPrompt)
+		}
+		return m.request(Prompt{IDs: []int{*m.defaults.bos}}, d)
+	}
+	r := engine.Request{
+		Prompt: ids, MaxNewTokens: cmp.Or(d.MaxNewTokens, defaultNewTokens),
+		Rules: engine.Rules{
+			RepetitionPenalty: float32(d.RepetitionPenalty), NoRepeatNGram: d.NoRepeatNGramSize,
+			MinNewTokens: cmp.Or(d.MinNewTokens, m.defaults.minLength-len(ids)),
+			Suppress:     m.defaults.suppress, SuppressFirst: m.defaults.suppressFirst,
+		},
+		Beams: engine.Beams{Count: d.NumBeams, LengthPenalty: d.LengthPenalty, EarlyStopping: earlyStoppings[d.EarlyStopping]},
+	}
+	if d.MaxNewTokens == 0 && d.MaxLength > 0 {
+		if r.MaxNewTokens = d.MaxLength - len(ids); r.MaxNewTokens <= 0 {
+			return r, fmt.Errorf("%w: it has %d tokens and max_length is %d; set max_new_tokens", ErrTooLong, len(ids), d.MaxLength)
+		}
+	}
+	r.MaxNewTokens = min(r.MaxNewTokens, cmp.Or(m.info.Context, maxSequence)-len(ids))
+	if !d.IgnoreEOS {
+		r.EOS = m.eos()
+	}
+	if d.samples() {
+		r.Sampling = &engine.Sampling{Temperature: d.Temperature, TopK: d.TopK, TopP: cmp.Or(d.TopP, 1), MinP: d.MinP, Seed: rand.Uint64()}
+		if d.Seed != nil {
+			r.Sampling.Seed = *d.Seed
+		}
+	}
+	if len(d.Stop) > 0 {
+		tokenizer, err := m.tokenizer()
+		if err != nil {
+			return r, fmt.Errorf("stop strings need a tokenizer: %w", err)
+		}
+		r.Stopped = stopStrings(slices.Clone(d.Stop)).endedBy(tokenizer)
+	}
+	return r, nil
+}
+
+// eos falls back on the tokenizer's token, as MPT's config names none.
+func (m *Model) eos() []int {
+	if tokenizer, err := m.tokenizer(); err == nil && len(m.defaults.eos) == 0 {
+		if id, ok := tokenizer.inner.EOS(); ok {
+			return []int{id}
+		}
+	}
+	return m.defaults.eos
+}

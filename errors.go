@@ -1,0 +1,32 @@
+package cleave
+
+import (
+	"errors"
+
+	"github.com/cleave/cleave/internal/engine"
+	"github.com/cleave/cleave/internal/hub"
+	"github.com/cleave/cleave/internal/rank"
+	"github.com/cleave/cleave/internal/tokenizer"
+	"github.com/cleave/cleave/models"
+)
+
+// The errors that errors.Is can tell apart.
+var (
+	// ErrNotFound marks a model or a file that is neither on disk nor on the Hub.
+	ErrNotFound = hub.ErrNotFound
+	// ErrNoTokenizer marks text given to a model that came without a tokenizer.
+	ErrNoTokenizer = tokenizer.ErrNotFound
+	// ErrUnsupported marks a model family or a setting in its files that cleave does not implement.
+	ErrUnsupported = models.ErrUnsupported
+	// ErrMemory marks a model that does not fit, and ErrCacheFull a request that does not.
+	ErrMemory    = rank.ErrMemory
+	ErrCacheFull = engine.ErrCacheFull
+	// ErrInvalidOption marks a bad value in Options or Decoding.
+	ErrInvalidOption = errors.New("invalid option")
+	// ErrInvalidPrompt marks a prompt that is empty or has an id outside the vocabulary.
+	ErrInvalidPrompt = errors.New("invalid prompt")
+	// ErrTooLong marks a prompt that does not fit the model's context or Decoding.MaxLength.
+	ErrTooLong = errors.New("the prompt is too long")
+	// ErrClosed is the error of a request to a closed model.
+	ErrClosed = engine.ErrClosed
+)

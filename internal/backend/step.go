@@ -1,0 +1,46 @@
+// Package backend has what the engine and a device share: the step.
+package backend
+
+// PageTokens is the number of tokens in a page of the KV cache.
+const PageTokens = 64
+
+// MaxTokens is the most tokens in a step. A longer prompt takes several steps, so the memory for
+// activations does not grow with it.
+const MaxTokens = 256
+
+// MaxWanted is the most rows of logits that a step may ask for.
+func MaxWanted(vocabulary int) int {
+	const budget = 24 << 20
+	return min(max(budget/(4*vocabulary), 16), MaxTokens)
+}
+
+// A Step is a flat list of tokens from any number of sequences. Prefill, decode, beams and batches
+// are all this one thing.
+type Step struct {
+	Tokens []int32
+	// Runs divide Tokens among the sequences, in order.
+	Runs []Run
+	// Pages has the page numbers of each run's sequence, from its first token to the run's last.
+	Pages []int32
+	// Wanted lists, in rising order, the indices of the tokens whose logits are needed.
+	Wanted []int32
+	// Copies are made before anything else.
+	Copies []Copy
+}
+
+// A Run is consecutive tokens of one sequence.
+type Run struct {
+	Position, Count int32
+	// Length is that of the whole sequence so far, on which a rotary embedding may depend.
+	Length int32
+	// Pages is where the sequence's pages start in Step.Pages.
+	Pages int32
+}
+
+// A Copy duplicates a page of the KV cache.
+type Copy struct{ From, To int32 }
+
+// Reset empties the step and keeps its memory.
+func (s *Step) Reset() {
+	*s = Step{s.Tokens[:0], s.Runs[:0], s.Pages[:0], s.Wanted[:0], s.Copies[:0]}
+}

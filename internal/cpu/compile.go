@@ -1,0 +1,246 @@
+package cpu
+
+import (
+	"fmt"
+
+	"github.com/cleave/cleave/autotp"
+	"github.com/cleave/cleave/ccl"
+	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/backend"
+	"github.com/cleave/cleave/models/graph"
+)
+
+// A compiler turns a plan's steps into operations on buffers.
+type compiler struct {
+	*Backend
+	*layout
+	buffers    buffers
+	values     map[*autotp.Step]value
+	readers    map[*autotp.Step]int
+	operations []operation
+	// cacheOffset is where the next attention's part of a page starts.
+	cacheOffset int
+}
+
+func (b *Backend) compile(l *layout) error {
+	c := compiler{Backend: b, layout: l, values: map[*autotp.Step]value{}, readers: map[*autotp.Step]int{}}
+	steps, bodyEnd := l.plan.Steps, 0
+	for i, step := range steps {
+		for _, input := range step.Inputs {
+			c.readers[input]++
+		}
+		switch step.Node.Op.(type) {
+		case graph.Embed, graph.Rope, graph.Attend:
+			bodyEnd = i
+		}
+	}
+	last := steps[len(steps)-1]
+	c.readers[last]++
+	for i, step := range steps {
+		if err := c.lower(step); err != nil {
+			return err
+		}
+		for _, input := range step.Inputs {
+			c.values[input].readers--
+		}
+		if i == bodyEnd {
+			b.body, b.carried, c.operations = c.operations, c.buffers.live(), nil
+		}
+	}
+	b.tail, b.logits = c.operations, c.values[last]
+	return b.allocate(c.buffers)
+}
+
+func (c *compiler) emit(kind backend.Kind, run func()) {
+	c.emitFallible(kind, func() error { run(); return nil })
+}
+
+func (c *compiler) emitFallible(kind backend.Kind, run func() error) {
+	c.operations = append(c.operations, operation{kind, run})
+}
+
+// width is the number of features of a step's value that this rank holds.
+func (c *compiler) width(step *autotp.Step) int {
+	if step.Placement == autotp.Cut {
+		return c.plan.Features(step.Node.Axis, c.rank).Len()
+	}
+	return step.Node.Axis.Width()
+}
+
+func (c *compiler) result(step *autotp.Step) value {
+	c.values[step] = c.buffers.take(c.width(step), c.readers[step])
+	return c.values[step]
+}
+
+// alias makes v the value of step too.
+func (c *compiler) alias(step *autotp.Step, v value) {
+	v.readers += c.readers[step]
+	c.values[step] = v
+}
+
+func (c *compiler) input(step *autotp.Step, i int) value { return c.values[step.Inputs[i]] }
+
+var activations = map[graph.Activation]cpukernels.Activation{
+	graph.SiLU: cpukernels.SiLU, graph.GELU: cpukernels.GELU, graph.GELUTanh: cpukernels.GELUTanh,
+	graph.QuickGELU: cpukernels.QuickGELU, graph.ReLU: cpukernels.ReLU, graph.ReLUSquared: cpukernels.ReLUSquared,
+	graph.Tanh: cpukernels.Tanh, graph.Sigmoid: cpukernels.Sigmoid, graph.Identity: cpukernels.Identity,
+}
+
+func (c *compiler) lower(step *autotp.Step) error {
+	b := c.Backend
+	switch step.Kind {
+	case autotp.AllReduce:
+		c.allReduce(step)
+		return nil
+	case autotp.AllGather:
+		c.allGather(step)
+		return nil
+	}
+	switch op := step.Node.Op.(type) {
+	case graph.Embed:
+		c.embed(step, op)
+	case graph.Linear:
+		c.linear(step)
+	case graph.Norm:
+		return c.norm(step, op)
+	case graph.Rope:
+		x, y, r := c.input(step, 0), c.result(step), b.rotor(op)
+		c.emit(backend.Other, func() {
+			b.pool.Rotate(b.rows(y), b.rows(x), r.angles, step.Node.Axis.Unit, len(op.Frequencies), op.Interleaved)
+		})
+	case graph.Attend:
+		c.attend(step)
+	case graph.Act:
+		c.activate(step, activations[op.Fn])
+	case graph.Add:
+		c.add(step)
+	case graph.Scale:
+		x, y := c.input(step, 0), c.result(step)
+		c.emit(backend.Other, func() { b.pool.Add(b.rows(y), cpukernels.Rows{}, b.rows(x), float32(op.By)) })
+	case graph.Clamp:
+		x, y := c.input(step, 0), c.result(step)
+		c.emit(backend.Other, func() { b.pool.Clamp(b.rows(y), b.rows(x), float32(op.Limit)) })
+	case graph.Experts:
+		c.mixture(step, op)
+	default:
+		return fmt.Errorf("the CPU backend has no operation %T", op)
+	}
+	return nil
+}
+
+func (c *compiler) allReduce(step *autotp.Step) {
+	b, x := c.Backend, c.input(step, 0)
+	c.alias(step, x)
+	c.emitFallible(backend.Collectives, func() error { return b.comm.AllReduce(x.data[:(b.count-1)*x.stride+x.width]) })
+}
+
+func (c *compiler) allGather(step *autotp.Step) {
+	b, x, width := c.Backend, c.input(step, 0), c.width(step)
+	y := c.buffers.takeStrided(width, width, c.readers[step])
+	c.values[step] = y
+	widths := make([]int, c.plan.Ranks)
+	for rank := range widths {
+		widths[rank] = c.plan.Features(step.Node.Axis, rank).Len()
+	}
+	// Only the leader samples.
+	needed := c.rank == 0 || step != c.plan.Steps[len(c.plan.Steps)-1]
+	c.emitFallible(backend.Collectives, func() error {
+		gather := ccl.Gather{From: x.data[x.offset:], Rows: b.count, Stride: x.stride, Widths: widths}
+		if needed {
+			gather.To = y.data
+		}
+		return b.comm.AllGather(gather)
+	})
+}
+
+func (c *compiler) embed(step *autotp.Step, op graph.Embed) {
+	b, y, table := c.Backend, c.result(step), c.of[step].packed
+	first := c.plan.Features(op.Over, c.rank).From
+	c.emit(backend.Other, func() {
+		if op.ByPosition {
+			b.pool.Lookup(b.rows(y), table, b.positions, first-op.Offset)
+		} else {
+			b.pool.Lookup(b.rows(y), table, b.step.Tokens, first)
+		}
+	})
+}
+
+// linear computes, at the first layer of a product, all of them.
+func (c *compiler) linear(step *autotp.Step) {
+	b, p := c.Backend, c.of[step]
+	if step != p.steps[0] {
+		return
+	}
+	x, y := c.input(step, 0), c.buffers.take(c.model.Layout(p.Matrix).Outputs, 0)
+	part := value{buffer: y.buffer}
+	for _, layer := range p.steps {
+		part.offset, part.width = part.offset+part.width, c.width(layer)
+		c.alias(layer, part)
+	}
+	c.emit(backend.Products, func() { b.multiply(b.rows(y), b.rows(x), p, nil) })
+}
+
+func (c *compiler) norm(step *autotp.Step, op graph.Norm) error {
+	b, x, y, axis := c.Backend, c.input(step, 0), c.result(step), step.Node.Axis
+	norm := cpukernels.Norm{Unit: y.width, Centered: op.Centered, Eps: float32(op.Eps), WholeWidth: axis.Width()}
+	if op.PerUnit {
+		norm.Unit = axis.Unit
+	}
+	for _, slice := range c.plan.Slices(step, c.rank) {
+		vector, err := readVector(b.pool, c.model, slice)
+		if err != nil {
+			return err
+		}
+		if slice.Tensor == op.Weight {
+			norm.Weight = vector
+		} else {
+			norm.Bias = vector
+		}
+	}
+	if step.SharesMoments() {
+		share, totals := c.plan.Owned(axis, c.rank), make([]float32, 2*backend.MaxTokens)
+		owned := value{x.buffer, x.offset + x.width - share.Len(), share.Len()}
+		c.emitFallible(backend.Collectives, func() error {
+			norm.Totals = totals[:2*b.count]
+			b.pool.Moments(norm.Totals, b.rows(owned))
+			return b.comm.AllReduce(norm.Totals)
+		})
+	}
+	c.emit(backend.Norms, func() { b.pool.Normalize(b.rows(y), b.rows(x), norm) })
+	return nil
+}
+
+func (c *compiler) attend(step *autotp.Step) {
+	b, a, offset := c.Backend, c.attention(step), c.cacheOffset
+	q, k, v, y := c.input(step, 0), c.input(step, 1), c.input(step, 2), c.result(step)
+	c.cacheOffset += a.PageBytes()
+	c.emitFallible(backend.Attention, func() error {
+		b.pool.Attend(b.rows(y), b.rows(q), b.rows(k), b.rows(v), &a, b.cache[offset:], b.pageBytes, b.batch)
+		return b.comm.Err() // a lone rank has no collective at which to notice an abort
+	})
+}
+
+func (c *compiler) activate(step *autotp.Step, fn cpukernels.Activation) {
+	b, x, y := c.Backend, c.input(step, 0), c.result(step)
+	if len(step.Inputs) == 1 {
+		c.emit(backend.Activations, func() { b.pool.Activate(b.rows(y), b.rows(x), cpukernels.Rows{}, fn) })
+		return
+	}
+	times := c.input(step, 1)
+	c.emit(backend.Activations, func() { b.pool.Activate(b.rows(y), b.rows(x), b.rows(times), fn) })
+}
+
+func (c *compiler) add(step *autotp.Step) {
+	b, y := c.Backend, c.result(step)
+	addends := step.Addends(c.rank)
+	first := c.values[addends[0]]
+	if len(addends) == 1 {
+		c.emit(backend.Other, func() { b.pool.Add(b.rows(y), cpukernels.Rows{}, b.rows(first), 1) })
+	}
+	sum := first
+	for _, addend := range addends[1:] {
+		base, x := sum, c.values[addend]
+		c.emit(backend.Other, func() { b.pool.Add(b.rows(y), b.rows(base), b.rows(x), 1) })
+		sum = y
+	}
+}

@@ -1,0 +1,153 @@
+package engine
+
+import (
+	"cmp"
+	"math"
+	"math/rand/v2"
+	"slices"
+)
+
+// EarlyStopping says when a beam search that has Count finished hypotheses ends.
+type EarlyStopping int
+
+// The rules, as transformers' early_stopping false, true and "never".
+const (
+	StopWhenUnlikelyToImprove EarlyStopping = iota
+	StopAtOnce
+	StopWhenUnableToImprove
+)
+
+// Beams configure a beam search, which runs if Count is above 1.
+type Beams struct {
+	Count         int
+	LengthPenalty float64
+	EarlyStopping EarlyStopping
+}
+
+type beam struct {
+	seq      *sequence
+	score    float32
+	logprobs []float32
+}
+
+// An extension is a beam and one more token.
+type extension struct {
+	from           *beam
+	id             int
+	score, logprob float32
+	// key ranks extensions: the score, with Gumbel noise when sampling.
+	key float32
+}
+
+type hypothesis struct {
+	Output
+	score float32
+}
+
+// A beamSearch follows transformers' step for step.
+type beamSearch struct {
+	*Request
+	job    *job
+	random *rand.Rand
+	// keep is enough extensions that Count remain even if every beam could end with every EOS.
+	keep int
+
+	beams      []*beam
+	waiting    int
+	extensions []extension
+	finished   []hypothesis
+}
+
+func newBeamSearch(j *job, r *Request) *beamSearch {
+	return &beamSearch{
+		Request: r, job: j, random: r.random(), keep: max(2, 1+len(r.EOS)) * r.Beams.Count,
+		beams: []*beam{{seq: j.sequences[0]}}, waiting: 1,
+	}
+}
+
+// consume notes a beam's best extensions. The beams of one round may arrive in different steps.
+func (b *beamSearch) consume(s *scheduler, seq *sequence, _ int, row logits) {
+	from := b.beams[slices.Index(b.job.sequences, seq)]
+	scores, offset := row.values, float32(row.logSum)
+	if b.Sampling != nil || b.Rules.any(len(seq.tokens)-len(b.Prompt)) {
+		scores = s.sampler.copyOf(row.values, offset)
+		b.apply(scores, row.values, offset, seq.tokens)
+		offset = 0
+	}
+	var top []candidate
+	switch {
+	case b.Sampling == nil:
+		top = s.sampler.best(scores, b.keep)
+	case b.Sampling.filters():
+		top = s.sampler.filter(scores, b.Sampling, max(2, 1+len(b.EOS)))
+	default:
+		top = s.sampler.best(scores, len(scores))
+	}
+	for _, c := range top {
+		e := extension{from: from, id: c.id, score: from.score + (c.score - offset), logprob: row.logprob(c.id)}
+		if e.key = e.score; b.Sampling != nil {
+			e.score = from.score + c.score/float32(b.Sampling.Temperature)
+			e.key = e.score - float32(math.Log(b.random.ExpFloat64()))
+		}
+		b.extensions = append(b.extensions, e)
+	}
+	if b.waiting--; b.waiting == 0 {
+		b.advance(&s.pages)
+	}
+}
+
+func (b *beamSearch) advance(pages *pages) {
+	slices.SortStableFunc(b.extensions, func(x, y extension) int { return cmp.Compare(y.key, x.key) })
+	kept := b.extensions[:min(b.keep, len(b.extensions))]
+	slices.SortStableFunc(kept, func(x, y extension) int { return cmp.Compare(y.score, x.score) })
+
+	generated := len(b.beams[0].logprobs) + 1
+	var next []*beam
+	for place, e := range kept {
+		if len(next) == b.Beams.Count {
+			break
+		}
+		child := &beam{pages.fork(e.from.seq, e.id), e.score, slices.Concat(e.from.logprobs, []float32{e.logprob})}
+		finish := b.finish(child.seq.tokens)
+		if finish == "" {
+			next = append(next, child)
+			continue
+		}
+		pages.release(child.seq)
+		if place < b.Beams.Count {
+			output := Output{child.seq.tokens[len(b.Prompt):], child.logprobs, finish}
+			b.finished = append(b.finished, hypothesis{output, b.normalized(e.score, generated)})
+		}
+	}
+	slices.SortStableFunc(b.finished, func(x, y hypothesis) int { return cmp.Compare(y.score, x.score) })
+	b.finished = b.finished[:min(b.Beams.Count, len(b.finished))]
+
+	for _, old := range b.beams {
+		pages.release(old.seq)
+	}
+	b.beams, b.waiting, b.extensions, b.job.sequences = next, len(next), b.extensions[:0], nil
+	for _, child := range next {
+		b.job.sequences = append(b.job.sequences, child.seq)
+	}
+	switch {
+	case len(next) > 0 && b.mayImprove(generated):
+	case len(b.finished) == 0:
+		b.job.fail(errNoToken)
+	default:
+		b.job.emit(b.finished[0].IDs, b.finished[0].Logprobs, b.finished[0].Finish)
+	}
+}
+
+func (b *beamSearch) normalized(score float32, length int) float32 {
+	return score / float32(math.Pow(float64(length), b.Beams.LengthPenalty))
+}
+
+func (b *beamSearch) mayImprove(generated int) bool {
+	if len(b.finished) < b.Beams.Count {
+		return true
+	}
+	if b.Beams.EarlyStopping == StopWhenUnableToImprove && b.Beams.LengthPenalty > 0 {
+		generated = b.MaxNewTokens
+	}
+	return b.Beams.EarlyStopping != StopAtOnce && b.normalized(b.beams[0].score, generated) > b.finished[b.Beams.Count-1].score
+}

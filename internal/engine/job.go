@@ -1,0 +1,76 @@
+package engine
+
+import (
+	"errors"
+	"math"
+	"sync"
+	"sync/atomic"
+)
+
+// Why a request ended.
+const (
+	FinishStop   = "stop"
+	FinishLength = "length"
+)
+
+// Output is the tokens of a request since its last Output.
+type Output struct {
+	IDs []int
+	// Logprobs are those of IDs, from the unmodified logits.
+	Logprobs []float32
+	// Finish is set on the last Output.
+	Finish string
+}
+
+// A job is a request inside the engine.
+type job struct {
+	sequences []*sequence
+	// consume takes the logits that follow token `position` of a sequence.
+	consume func(s *scheduler, seq *sequence, position int, row logits)
+	// done is for the engine's goroutine alone.
+	done      bool
+	cancelled atomic.Bool
+
+	// The output waits here, so a slow reader never holds up the engine.
+	mu     sync.Mutex
+	output Output
+	err    error
+	ready  chan struct{}
+}
+
+func (j *job) emit(ids []int, logprobs []float32, finish string) {
+	j.mu.Lock()
+	j.output = Output{append(j.output.IDs, ids...), append(j.output.Logprobs, logprobs...), finish}
+	j.mu.Unlock()
+	j.done = finish != ""
+	notify(j.ready)
+}
+
+func (j *job) fail(err error) {
+	j.mu.Lock()
+	j.err = err
+	j.mu.Unlock()
+	j.done = true
+	notify(j.ready)
+}
+
+func (j *job) take() (Output, error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	output := j.output
+	j.output = Output{}
+	return output, j.err
+}
+
+// logits are a model's output for one token.
+type logits struct {
+	values  []float32
+	largest float32
+	logSum  float64
+}
+
+var errNotFinite = errors.New("the model's logits are not finite: its weights hold NaN or overflow this dtype")
+
+func (l logits) finite() bool { return !math.IsNaN(l.logSum) && !math.IsInf(l.logSum, 0) }
+
+func (l logits) logprob(id int) float32 { return float32(float64(l.values[id]) - l.logSum) }

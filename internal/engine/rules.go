@@ -1,0 +1,68 @@
+package engine
+
+import (
+	"errors"
+	"math"
+	"slices"
+)
+
+var (
+	forbidden  = float32(math.Inf(-1))
+	errNoToken = errors.New("the decoding settings forbid every token")
+)
+
+// Rules change the scores of tokens, as transformers' logits processors of the same names do.
+type Rules struct {
+	// RepetitionPenalty of 0 or 1 is none.
+	RepetitionPenalty float32
+	NoRepeatNGram     int
+	// MinNewTokens holds EOS back.
+	MinNewTokens int
+	// Suppress is never chosen, and SuppressFirst not as the first new token.
+	Suppress, SuppressFirst []int
+}
+
+func (r *Rules) penalizes() bool { return r.RepetitionPenalty != 0 && r.RepetitionPenalty != 1 }
+
+// any reports whether a rule applies after `generated` new tokens.
+func (r *Rules) any(generated int) bool {
+	return r.penalizes() || r.NoRepeatNGram > 0 || generated < r.MinNewTokens || len(r.Suppress) > 0 || generated == 0 && len(r.SuppressFirst) > 0
+}
+
+// apply changes scores, which start as raw minus offset, for the token that follows `tokens`.
+func (r *Request) apply(scores, raw []float32, offset float32, tokens []int) {
+	if r.penalizes() {
+		// Starting from raw penalises a token once, however often it came.
+		for _, id := range tokens {
+			if score := raw[id] - offset; score < 0 {
+				scores[id] = score * r.RepetitionPenalty
+			} else {
+				scores[id] = score / r.RepetitionPenalty
+			}
+		}
+	}
+	if n := r.NoRepeatNGram; n > 0 && len(tokens) >= n {
+		tail := tokens[len(tokens)-n+1:]
+		for start := 0; start+n <= len(tokens); start++ {
+			if slices.Equal(tokens[start:start+n-1], tail) {
+				scores[tokens[start+n-1]] = forbidden
+			}
+		}
+	}
+	generated := len(tokens) - len(r.Prompt)
+	forbid(scores, r.Suppress)
+	if generated == 0 {
+		forbid(scores, r.SuppressFirst)
+	}
+	if generated < r.MinNewTokens {
+		forbid(scores, r.EOS)
+	}
+}
+
+func forbid(scores []float32, ids []int) {
+	for _, id := range ids {
+		if id >= 0 && id < len(scores) {
+			scores[id] = forbidden
+		}
+	}
+}

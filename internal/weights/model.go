@@ -1,0 +1,112 @@
+// Package weights finds the tensors that a graph names in a checkpoint, and decides the format in
+// which each is held.
+package weights
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/checkpoint"
+	"github.com/cleave/cleave/internal/jsonfile"
+	"github.com/cleave/cleave/internal/textfile"
+	"github.com/cleave/cleave/models"
+	"github.com/cleave/cleave/models/graph"
+)
+
+// A Model is a graph and the source of its weights.
+type Model struct {
+	Graph     *graph.Graph
+	precision Precision
+	dir       string
+	// files is nil where the weights are random.
+	files *checkpoint.Checkpoint
+	// stored is the format of most of the weights.
+	stored cpukernels.Format
+	// storedAs maps a name of the graph to that of a tied copy which stands in for it.
+	storedAs map[string]string
+	noise    []byte
+}
+
+// Describe reads only config.json. The weights are random.
+func Describe(dir string, precision Precision) (*Model, error) {
+	m := &Model{precision: precision, dir: dir}
+	return m, m.readConfig(nil)
+}
+
+// Open maps the checkpoint in dir.
+func Open(dir string, precision Precision) (*Model, error) {
+	files, err := checkpoint.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	m := &Model{precision: precision, dir: dir, files: files, storedAs: map[string]string{}}
+	if err := m.readConfig(files.Names()); err != nil {
+		files.Close()
+		return nil, err
+	}
+	m.resolveTies()
+	m.stored = m.commonestFormat()
+	return m, nil
+}
+
+func (m *Model) readConfig(tensors []string) error {
+	path := filepath.Join(m.dir, "config.json")
+	data, err := textfile.Read(path, jsonfile.MaxSize)
+	if err != nil {
+		return err
+	}
+	if m.Graph, err = models.Build(data, tensors); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	var config struct {
+		DType        string         `json:"dtype"`
+		TorchDType   string         `json:"torch_dtype"`
+		Quantization map[string]any `json:"quantization_config"`
+	}
+	if err := jsonfile.Unmarshal(data, &config); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	if config.Quantization != nil {
+		return fmt.Errorf("%s: quantization_config: %w", path, models.ErrUnsupported)
+	}
+	halves := map[string]cpukernels.Format{"bfloat16": cpukernels.BF16, "float16": cpukernels.F16}
+	m.stored = cmp.Or(halves[strings.TrimPrefix(cmp.Or(config.DType, config.TorchDType), "torch.")], cpukernels.F32)
+	return nil
+}
+
+// Release lets go of the pages of the checkpoint that have been read.
+func (m *Model) Release() {
+	if m.files != nil {
+		m.files.Release()
+	}
+}
+
+// Close unmaps the checkpoint. The graph stays valid.
+func (m *Model) Close() error {
+	files := m.files
+	m.files, m.noise = nil, nil
+	if files == nil {
+		return nil
+	}
+	return files.Close()
+}
+
+var floatFormats = map[checkpoint.DType]cpukernels.Format{
+	checkpoint.F32: cpukernels.F32, checkpoint.F16: cpukernels.F16, checkpoint.BF16: cpukernels.BF16,
+}
+
+func (m *Model) commonestFormat() cpukernels.Format {
+	best, weights := m.stored, map[cpukernels.Format]int{}
+	for _, name := range m.files.Names() {
+		tensor, _ := m.files.Tensor(name)
+		if format, ok := floatFormats[tensor.DType]; ok && len(tensor.Shape) == 2 {
+			if weights[format] += tensor.Shape[0] * tensor.Shape[1]; weights[format] > weights[best] {
+				best = format
+			}
+		}
+	}
+	return best
+}

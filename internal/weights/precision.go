@@ -1,0 +1,115 @@
+package weights
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/models/graph"
+)
+
+// Precision says how weights are held.
+type Precision struct {
+	// DType is "auto" or a key of formats.
+	DType     string
+	GroupSize int
+	Symmetric bool
+}
+
+var formats = map[string]cpukernels.Format{
+	"fp32": cpukernels.F32, "bf16": cpukernels.BF16, "fp16": cpukernels.F16, "int8": cpukernels.Int8, "int4": cpukernels.Int4,
+}
+
+// spellings are the names that PyTorch and DeepSpeed use.
+var spellings = map[string]string{
+	"": "auto", "float32": "fp32", "float": "fp32", "bfloat16": "bf16", "bfloat": "bf16", "float16": "fp16", "half": "fp16",
+}
+
+const (
+	int4Group = 64
+	int8Group = 128
+)
+
+// NewPrecision checks a user's choices. A groupSize of 0 takes the default.
+func NewPrecision(dtype string, groupSize int, symmetric bool) (Precision, error) {
+	name := strings.TrimPrefix(strings.ToLower(dtype), "torch.")
+	name = cmp.Or(spellings[name], name)
+	if _, ok := formats[name]; !ok && name != "auto" {
+		return Precision{}, fmt.Errorf("dtype %q: want auto, fp32, bf16, fp16, int8 or int4", dtype)
+	}
+	if groupSize != 0 && groupSize != 32 && groupSize != 64 && groupSize != 128 {
+		return Precision{}, fmt.Errorf("group size %d: want 32, 64 or 128", groupSize)
+	}
+	return Precision{name, groupSize, symmetric}, nil
+}
+
+// A Role says how much precision a matrix needs.
+type Role int
+
+// The roles.
+const (
+	// Layer is the bulk of the weights.
+	Layer Role = iota
+	// Vocabulary is the embedding and the head. They keep 8 bits beside int4 layers.
+	Vocabulary
+	// Small is a router or a table of positions, which is never quantized.
+	Small
+)
+
+// Role returns the role of an embedding's or a linear layer's matrix.
+func (m *Model) Role(node *graph.Node) Role {
+	if embed, ok := node.Op.(graph.Embed); ok {
+		if embed.ByPosition {
+			return Small
+		}
+		return Vocabulary
+	}
+	if node.Axis == m.Graph.Logits().Axis {
+		return Vocabulary
+	}
+	for _, later := range m.Graph.Nodes[node.ID:] {
+		if _, ok := later.Op.(graph.Experts); ok && later.Inputs[1] == node {
+			return Small
+		}
+	}
+	return Layer
+}
+
+// format returns how a matrix stored as `stored` is held, and its group size.
+func (p Precision) format(role Role, stored cpukernels.Format) (cpukernels.Format, int) {
+	format, chosen := formats[p.DType]
+	switch quantized := format == cpukernels.Int8 || format == cpukernels.Int4; {
+	case !chosen || quantized && role == Small:
+		return stored, 0
+	case format == cpukernels.Int4 && role == Vocabulary:
+		return cpukernels.Int8, int8Group
+	case format == cpukernels.Int4:
+		return format, cmp.Or(p.GroupSize, int4Group)
+	}
+	return format, cmp.Or(p.GroupSize, int8Group)
+}
+
+// Format is that of most of the weights once loaded.
+func (m *Model) Format() cpukernels.Format {
+	format, _ := m.precision.format(Layer, m.stored)
+	return format
+}
+
+// DType names Format.
+func (m *Model) DType() string {
+	for name, format := range formats {
+		if format == m.Format() {
+			return name
+		}
+	}
+	return ""
+}
+
+// CacheFormat is that of the KV cache.
+func (m *Model) CacheFormat() cpukernels.Format {
+	if m.Format() == cpukernels.F32 {
+		return cpukernels.F32
+	}
+	return cpukernels.F16
+}

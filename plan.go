@@ -1,0 +1,138 @@
+package cleave
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/cleave/cleave/autotp"
+	"github.com/cleave/cleave/internal/backend"
+	"github.com/cleave/cleave/internal/cpu"
+	"github.com/cleave/cleave/internal/rank"
+	"github.com/cleave/cleave/internal/topology"
+	"github.com/cleave/cleave/models/graph"
+)
+
+// A Plan says how a model would be cut. All its ranges are half-open.
+type Plan struct {
+	DType string     `json:"dtype"`
+	Ranks []RankPlan `json:"ranks"`
+	// Collectives are those of one token.
+	Collectives []Collectives `json:"collectives"`
+}
+
+// A RankPlan is what one rank holds.
+type RankPlan struct {
+	QueryHeads [2]int `json:"query_heads"`
+	KVHeads    [2]int `json:"kv_heads"`
+	// WeightBytes is an upper bound: bf16 usually takes a quarter less.
+	WeightBytes     int64         `json:"weight_bytes"`
+	KVBytesPerToken int64         `json:"kv_bytes_per_token"`
+	CPUs            []int         `json:"cpus"`
+	Tensors         []TensorSlice `json:"tensors"`
+}
+
+// A TensorSlice is a rank's part of a tensor, taken as [outputs, inputs].
+type TensorSlice struct {
+	Name string `json:"name"`
+	// Rows are runs of outputs.
+	Rows [][2]int `json:"rows"`
+	// Columns is empty for a vector.
+	Columns [2]int `json:"columns"`
+}
+
+// Collectives are some collectives of one kind and size.
+type Collectives struct {
+	// Kind is "all-reduce" or "all-gather".
+	Kind  string `json:"kind"`
+	Count int    `json:"count"`
+	Bytes int    `json:"bytes"`
+}
+
+// PlanModel returns the plan that Open would follow. It reads only config.json.
+func PlanModel(ctx context.Context, model string, options Options) (Plan, error) {
+	precision, err := options.check()
+	if err != nil {
+		return Plan{}, err
+	}
+	repo, err := openRepository(ctx, model, options)
+	if err != nil {
+		return Plan{}, err
+	}
+	described, err := repo.describe(ctx, precision)
+	if err != nil {
+		return Plan{}, err
+	}
+	machine, err := topology.Read()
+	if err != nil {
+		return Plan{}, err
+	}
+	cuts, err := autotp.Derive(described.Graph, cmp.Or(options.Ranks, machine.DefaultRanks()))
+	if err != nil {
+		return Plan{}, err
+	}
+	plan := Plan{DType: described.DType(), Collectives: collectives(cuts)}
+	for r, place := range rank.Places(machine, cuts.Ranks, options.Threads) {
+		memory := cpu.Measure(described, cuts, r)
+		held := RankPlan{WeightBytes: memory.Weights, KVBytesPerToken: memory.Page / backend.PageTokens, CPUs: place.CPUs, Tensors: tensorSlices(cuts, r)}
+		for _, node := range slices.Backward(described.Graph.Nodes) {
+			if _, ok := node.Op.(graph.Attend); ok {
+				held.QueryHeads, held.KVHeads = pair(cuts.Share(node.Axis, r)), pair(cuts.Share(node.Inputs[1].Axis, r))
+			}
+		}
+		plan.Ranks = append(plan.Ranks, held)
+	}
+	return plan, nil
+}
+
+func pair(r autotp.Range) [2]int { return [2]int{r.From, r.To} }
+
+// tensorSlices lists each tensor once, with the runs of a fused one sorted and joined.
+func tensorSlices(cuts *autotp.Plan, rank int) []TensorSlice {
+	var tensors []TensorSlice
+	index := map[string]int{}
+	for _, step := range cuts.Steps {
+		for _, slice := range cuts.Slices(step, rank) {
+			if _, seen := index[slice.Tensor]; !seen {
+				index[slice.Tensor], tensors = len(tensors), append(tensors, TensorSlice{Name: slice.Tensor, Columns: pair(slice.Columns)})
+			}
+			for _, run := range slice.Rows {
+				tensors[index[slice.Tensor]].Rows = append(tensors[index[slice.Tensor]].Rows, pair(run))
+			}
+		}
+	}
+	for i, tensor := range tensors {
+		slices.SortFunc(tensor.Rows, func(a, b [2]int) int { return a[0] - b[0] })
+		joined := [][2]int{}
+		for _, run := range tensor.Rows {
+			if last := len(joined) - 1; last >= 0 && run[0] <= joined[last][1] {
+				joined[last][1] = max(joined[last][1], run[1])
+			} else if run[0] < run[1] {
+				joined = append(joined, run)
+			}
+		}
+		tensors[i].Rows = joined
+	}
+	return tensors
+}
+
+func collectives(cuts *autotp.Plan) []Collectives {
+	all := []Collectives{}
+	for _, step := range cuts.Steps {
+		c := Collectives{Kind: "all-reduce", Bytes: 4 * step.Node.Axis.Width()}
+		switch {
+		case step.SharesMoments():
+			c.Bytes = 4 * 2
+		case step.Kind == autotp.AllGather:
+			c.Kind = "all-gather"
+		case step.Kind == autotp.Compute:
+			continue
+		}
+		at := slices.IndexFunc(all, func(other Collectives) bool { return other.Kind == c.Kind && other.Bytes == c.Bytes })
+		if at < 0 {
+			at, all = len(all), append(all, c)
+		}
+		all[at].Count++
+	}
+	return all
+}

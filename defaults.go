@@ -112,9 +112,5 @@ func (r *repository) readDefaults(ctx context.Context) (defaults, error) {
 	if file.EarlyStopping != nil {
 		d.decoding.EarlyStopping = strings.ToLower(fmt.Sprint(file.EarlyStopping))
 	}
-	// Old files spell out transformers' default of 20, which it now reads as 20 new tokens.
-	if d.decoding.MaxLength == defaultNewTokens {
-		d.decoding.MaxLength = 0
-	}
 	return d, nil
 }

@@ -12,7 +12,7 @@
 #ifdef CK_MODEL
 #define UNROLLED
 #else
-#define UNROLLED _Pragma("GCC unroll 16")
+#define UNROLLED _Pragma("GCC unroll 32")
 #endif
 
 typedef float vf __attribute__((vector_size(4 * LANES)));

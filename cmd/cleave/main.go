@@ -46,6 +46,8 @@ func newRootCommand() *cobra.Command {
 		newTokenizeCommand(),
 		newPlanCommand(),
 		newBenchCommand(),
+		newLaunchCommand(),
+		newBindCommand(),
 		newRankCommand(),
 	)
 	return root
@@ -56,8 +58,11 @@ func newRankCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:    "rank",
 		Hidden: true,
-		// Ctrl-C reaches the whole process group, and is rank 0's to handle.
-		RunE: func(*cobra.Command, []string) error { return cleave.RunRank() },
+		RunE: func(*cobra.Command, []string) error {
+			// Ctrl-C reaches the whole process group, and is rank 0's to handle.
+			signal.Reset(syscall.SIGTERM)
+			return cleave.RunRank()
+		},
 	}
 }
 

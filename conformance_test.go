@@ -1,0 +1,135 @@
+package cleave_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/cleave/cleave"
+	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/testmodel"
+)
+
+const (
+	conformanceDir   = "testdata/conformance/models/"
+	tinyTokenizerDir = "internal/tokenizer/testdata/tiny"
+)
+
+func open(t testing.TB, dir string, options cleave.Options) *cleave.Model {
+	t.Helper()
+	options.Warn = func(message string) { t.Error("warning:", message) }
+	model, err := cleave.Open(t.Context(), dir, options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { model.Close() })
+	return model
+}
+
+func score(t testing.TB, model *cleave.Model, ids []int) []float32 {
+	t.Helper()
+	scores, err := model.Score(t.Context(), cleave.Prompt{IDs: ids})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return scores.Logprobs
+}
+
+func generate(t testing.TB, model *cleave.Model, prompt cleave.Prompt, decoding cleave.Decoding) cleave.Completion {
+	t.Helper()
+	completion, err := model.Generate(t.Context(), prompt, decoding)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return completion
+}
+
+func requireExact(t *testing.T, model *cleave.Model, want testmodel.Answers) {
+	t.Helper()
+	if off := testmodel.MaxError(score(t, model, want.IDs), want.Logprobs); off > 1e-3 {
+		t.Errorf("log-probabilities are off by up to %v", off)
+	}
+	for beams, ids := range map[int][]int{1: want.Greedy, 4: want.Beam4} {
+		decoding := cleave.Decoding{MaxNewTokens: len(ids), IgnoreEOS: true, NumBeams: beams, LengthPenalty: 1}
+		if got := generate(t, model, cleave.Prompt{IDs: want.PromptIDs}, decoding).IDs; !slices.Equal(got, ids) {
+			t.Errorf("%d beams: got %v, want %v", beams, got, ids)
+		}
+	}
+}
+
+// conform holds a case to the rules of testdata/conformance/check.py.
+func conform(t *testing.T, dir string, options cleave.Options, rankCounts ...int) {
+	want := testmodel.ReadAnswers(t, dir)
+	for _, options.DType = range []string{"fp32", "bf16", "fp16", "int8", "int4"} {
+		var first []float32
+		for _, options.Ranks = range rankCounts {
+			t.Run(fmt.Sprint(options.DType, "/", options.Ranks), func(t *testing.T) {
+				model := open(t, dir, options)
+				if options.DType == "fp32" {
+					requireExact(t, model, want)
+					return
+				}
+				got, limit := score(t, model, want.IDs), want.MaxRMSError[options.DType]
+				if options.DType == "fp16" {
+					limit = want.MaxRMSError["bf16"]
+				}
+				if first == nil {
+					first = got
+				}
+				if off := testmodel.TrimmedRMS(got, want.Logprobs); off > limit {
+					t.Errorf("error %v over %v", off, limit)
+				}
+				if off := testmodel.TrimmedRMS(got, first); off > want.MaxRMSError["int8"] {
+					t.Errorf("differs from the first rank count by %v", off)
+				}
+			})
+		}
+	}
+}
+
+func TestConformance(t *testing.T) {
+	cases, err := os.ReadDir(conformanceDir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range cases {
+		t.Run(c.Name(), func(t *testing.T) {
+			conform(t, filepath.Join(conformanceDir, c.Name()), cleave.Options{}, 1, 2, 3, 5, 8)
+		})
+	}
+}
+
+func TestConformanceOfEveryKernelSet(t *testing.T) {
+	for _, kernels := range cpukernels.Supported() {
+		for _, name := range []string{"llama-gqa", "llama3-rope-tied", "llama-v5-config", "gpt2", "mpt-gqa", "gptj", "qwen3-moe"} {
+			t.Run(kernels+"/"+name, func(t *testing.T) {
+				conform(t, conformanceDir+name, cleave.Options{Kernels: kernels, Threads: 2}, 1, 2, 3, 8)
+			})
+		}
+	}
+}
+
+// TestRealModels downloads about 1 GB, so it runs only on request.
+func TestRealModels(t *testing.T) {
+	if os.Getenv("CLEAVE_TEST_REAL_MODELS") == "" {
+		t.Skip("set CLEAVE_TEST_REAL_MODELS=1 to download real models")
+	}
+	type answers struct {
+		testmodel.Answers
+		Prompt, Text string
+	}
+	for name, cases := range testmodel.ReadJSON[map[string][]answers](t, "testdata/real/expected.json") {
+		t.Run(name, func(t *testing.T) {
+			model := open(t, name, cleave.Options{Ranks: 2, DType: "fp32"})
+			for _, want := range cases {
+				requireExact(t, model, want.Answers)
+				got := generate(t, model, cleave.Prompt{Text: want.Prompt}, cleave.Decoding{MaxNewTokens: len(want.Greedy), IgnoreEOS: true})
+				if !slices.Equal(got.PromptIDs, want.PromptIDs) || got.Text != want.Text {
+					t.Errorf("got %v and %q, want %v and %q", got.PromptIDs, got.Text, want.PromptIDs, want.Text)
+				}
+			}
+		})
+	}
+}

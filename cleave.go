@@ -8,13 +8,16 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/cleave/cleave/internal/backend"
 	"github.com/cleave/cleave/internal/engine"
+	"github.com/cleave/cleave/internal/launch"
 	"github.com/cleave/cleave/internal/rank"
+	"github.com/cleave/cleave/internal/weights"
 	"github.com/cleave/cleave/models/graph"
 )
 
@@ -25,6 +28,8 @@ const DefaultModel = "HuggingFaceTB/SmolLM2-135M-Instruct"
 type Model struct {
 	engine *engine.Engine
 	info   Info
+	// job ends with the ranks.
+	job context.Context
 	// tokenizer fails only the requests that need text.
 	tokenizer func() (*Tokenizer, error)
 	defaults  defaults
@@ -43,11 +48,27 @@ type Info struct {
 
 // Open loads a model from a folder or by its Hub id, downloading what the cache lacks. The context
 // covers only the loading.
+//
+// In a process that a launcher started (cleave launch, DeepSpeed, torchrun, mpirun or srun), Open
+// joins that job. Only rank 0 gets the model. On the other ranks Open does their part of the work
+// until rank 0 closes the model, and then returns ErrFollower; there, the context covers all of that.
 func Open(ctx context.Context, model string, options Options) (*Model, error) {
 	precision, err := options.check()
 	if err != nil {
 		return nil, err
 	}
+	launched, isLaunched, err := launch.JobFromEnv(os.Getenv)
+	if err != nil {
+		return nil, err
+	}
+	if isLaunched {
+		return openInJob(ctx, model, options, precision, launched)
+	}
+	return lead(ctx, model, options, precision, nil)
+}
+
+// lead loads a model as rank 0. Without a job, it starts the other ranks.
+func lead(ctx context.Context, model string, options Options, precision weights.Precision, job *rank.Job) (*Model, error) {
 	repo, err := openRepository(ctx, model, options)
 	if err != nil {
 		return nil, err
@@ -72,17 +93,14 @@ func Open(ctx context.Context, model string, options Options) (*Model, error) {
 	defer parsing.Wait()
 	parsing.Go(func() { _, _ = m.tokenizer() }) // the result is kept for the first request
 	m.engine, err = engine.Start(func() (engine.Runner, engine.Limits, error) {
-		leader, err := rank.Start(ctx, rank.Options{
-			Settings: rank.Settings{Dir: repo.Dir(), RandomWeights: options.RandomWeights, Precision: precision, Kernels: options.Kernels},
-			Hooks:    rank.Hooks{Warn: options.warn, Progress: func(done, total int64) { options.progress("loading", done, total) }},
-			Ranks:    options.Ranks, Threads: options.Threads, Command: options.RankCommand,
-		})
+		leader, err := rank.Start(ctx, options.forRanks(repo.Dir(), precision, job))
 		if err != nil {
 			return nil, engine.Limits{}, err
 		}
 		info := leader.Info
+		m.job = leader.Context()
 		m.info = Info{
-			Context: info.Graph.Context, Vocabulary: info.Graph.Logits().Axis.Width(),
+			Context: options.context(info.Graph.Context), Vocabulary: info.Graph.Logits().Axis.Width(),
 			DType: info.DType, Kernels: info.Kernels, Ranks: len(info.Places), Threads: info.Places[0].Threads,
 		}
 		return leader, engine.Limits{Vocabulary: m.info.Vocabulary, Pages: info.Pages, Switches: ropeSwitches(info.Graph)}, nil
@@ -91,6 +109,9 @@ func Open(ctx context.Context, model string, options Options) (*Model, error) {
 		return nil, err
 	}
 	if _, err := m.tokenizer(); err != nil && options.Tokenizer != "" {
+		if job != nil {
+			err = job.Fail(err) // the others must not take this for an orderly end
+		}
 		m.engine.Close()
 		return nil, err
 	}

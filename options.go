@@ -1,9 +1,13 @@
 package cleave
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/cleave/cleave/autotp"
+	"github.com/cleave/cleave/internal/rank"
 	"github.com/cleave/cleave/internal/weights"
 )
 
@@ -12,6 +16,7 @@ type Options struct {
 	// Tokenizer is a folder or a Hub id; by default the tokenizer comes with the model.
 	Tokenizer string
 	// Ranks is the number of parts that the model is cut into: by default one for each NUMA node.
+	// Under a launcher it is 0 or the size of the job.
 	Ranks int
 	// Threads is the number for each rank: by default its share of the physical cores.
 	Threads int
@@ -22,6 +27,8 @@ type Options struct {
 	GroupSize int
 	// Symmetric quantizes without a zero point.
 	Symmetric bool
+	// MaxContext, if set, shortens the longest sequence that the model takes, prompt included.
+	MaxContext int
 	// Kernels names a kernel set; by default the best that the CPU has.
 	Kernels string
 	// RandomWeights reads only config.json, for benchmarks.
@@ -29,11 +36,20 @@ type Options struct {
 	// RankCommand, if set, starts each rank but the first as a process, which has to call RunRank.
 	// Without it the ranks are threads of this process.
 	RankCommand []string
+	// Comm joins the ranks: "auto" (shared memory within a host, oneCCL between hosts), "shm" or
+	// "oneccl". oneCCL needs ranks that are processes.
+	Comm string
+	// Timeout is how long a rank may be absent, stopped or cut off before the job fails: by default
+	// DefaultTimeout. Downloading and loading may take any time.
+	Timeout time.Duration
 	// Progress hears how far a download or the loading has come, in bytes.
 	Progress func(task string, done, total int64)
 	// Warn hears of what is odd but no reason to stop.
 	Warn func(message string)
 }
+
+// DefaultTimeout is that of an Options.Timeout of 0.
+const DefaultTimeout = time.Minute
 
 const maxThreads = 4096
 
@@ -44,10 +60,37 @@ func (o Options) check() (weights.Precision, error) {
 		err = fmt.Errorf("%w: %w", ErrInvalidOption, err)
 	case o.Ranks < 0 || o.Ranks > autotp.MaxRanks:
 		err = fmt.Errorf("%w: %d ranks: want 1 to %d", ErrInvalidOption, o.Ranks, autotp.MaxRanks)
+	case o.MaxContext < 0:
+		err = fmt.Errorf("%w: a context of %d tokens: want a positive number", ErrInvalidOption, o.MaxContext)
 	case o.Threads < 0 || o.Threads > maxThreads:
 		err = fmt.Errorf("%w: %d threads: want 1 to %d", ErrInvalidOption, o.Threads, maxThreads)
+	case o.Comm != "" && !slices.Contains(rank.Comms, o.Comm):
+		err = fmt.Errorf("%w: comm %q: want auto, shm or oneccl", ErrInvalidOption, o.Comm)
+	case o.Timeout != 0 && o.Timeout < time.Second:
+		err = fmt.Errorf("%w: a timeout of %v: want a second or more", ErrInvalidOption, o.Timeout)
 	}
 	return precision, err
+}
+
+func (o Options) timeout() time.Duration { return cmp.Or(o.Timeout, DefaultTimeout) }
+
+func (o Options) forRanks(dir string, precision weights.Precision, job *rank.Job) rank.Options {
+	return rank.Options{
+		Settings: rank.Settings{
+			Dir: dir, RandomWeights: o.RandomWeights, Precision: precision,
+			Kernels: cmp.Or(o.Kernels, "auto"), Comm: cmp.Or(o.Comm, rank.CommAuto),
+		},
+		Hooks: rank.Hooks{Warn: o.warn, Progress: func(done, total int64) { o.progress("loading", done, total) }},
+		Ranks: o.Ranks, Threads: o.Threads, Timeout: o.timeout(), Command: o.RankCommand, Job: job,
+	}
+}
+
+// context applies MaxContext to a model's own limit. In both, 0 is none.
+func (o Options) context(limit int) int {
+	if o.MaxContext > 0 && (limit == 0 || o.MaxContext < limit) {
+		return min(o.MaxContext, maxSequence)
+	}
+	return limit
 }
 
 func (o Options) progress(task string, done, total int64) {

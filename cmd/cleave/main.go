@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -45,9 +46,11 @@ func newRootCommand() *cobra.Command {
 		newScoreCommand(),
 		newTokenizeCommand(),
 		newPlanCommand(),
+		newQuantizeCommand(),
 		newBenchCommand(),
 		newLaunchCommand(),
 		newBindCommand(),
+		newReportCommand(),
 		newRankCommand(),
 	)
 	return root
@@ -88,13 +91,14 @@ func run(ctx context.Context, args []string) (status int) {
 	root.PersistentPreRunE = func(command *cobra.Command, _ []string) error {
 		err := errors.Join(command.ValidateRequiredFlags(), command.ValidateFlagGroups())
 		parsed = err == nil
-		return err
+		return cmp.Or(err, skipOnFollower(command))
 	}
 	root.SetArgs(args)
 	command, err := root.ExecuteContextC(ctx)
-	if err == nil {
+	if err == nil || errors.Is(err, cleave.ErrFollower) {
 		return 0
 	}
+	yieldToLeader(ctx)
 	if stopped, ok := errors.AsType[interruption](context.Cause(ctx)); ok {
 		return 128 + int(stopped.signal)
 	}

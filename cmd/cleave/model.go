@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/cleave/cleave"
 )
@@ -16,6 +17,7 @@ type modelFlags struct {
 	name    string
 	options cleave.Options
 	device  string
+	config  string
 	bars    progressBars
 }
 
@@ -36,14 +38,19 @@ func (f *modelFlags) add(command *cobra.Command) {
 	flags.StringVar(&o.DType, "dtype", "auto", "auto (as stored), fp32, bf16, fp16, int8 or int4")
 	flags.IntVar(&o.GroupSize, "group-size", 0, "weights that share a scale: 32, 64 or 128 (default 64 for int4, 128 for int8)")
 	flags.BoolVar(&o.Symmetric, "symmetric", false, "quantize without a zero point")
+	flags.IntVar(&o.MaxContext, "max-context", 0, "longest sequence, prompt included (default the model's)")
+	flags.StringVar(&f.config, "config", "", "a DeepSpeed JSON config `file`; flags win over it")
 	flags.StringVar(&o.Kernels, "kernels", "auto", strings.Join(kernelNames, ", "))
+	flags.StringVar(&o.Comm, "comm", "auto", "auto (shared memory within a host, oneCCL between hosts), shm or oneccl")
+	o.Timeout = cleave.DefaultTimeout
+	flags.Var((*seconds)(&o.Timeout), "timeout", "end the job when a rank is absent, stopped or cut off for this long")
 	flags.StringVar(&f.device, "device", "cpu", "cpu")
 }
 
 // resolve returns the options for the Go API. The caller closes f.bars once the model is loaded.
 func (f *modelFlags) resolve(command *cobra.Command) (cleave.Options, error) {
 	o := f.options
-	if err := requirePositive(command, "ranks", "threads", "group-size"); err != nil {
+	if err := requirePositive(command, "ranks", "threads", "group-size", "max-context"); err != nil {
 		return o, err
 	}
 	switch {
@@ -56,9 +63,43 @@ func (f *modelFlags) resolve(command *cobra.Command) (cleave.Options, error) {
 	case f.device != "" && f.device != "cpu":
 		return o, usagef("--device %s: want cpu", f.device)
 	}
+	if command.Flags().Changed("config") {
+		if err := f.applyConfig(command.Flags(), &o); err != nil {
+			return o, err
+		}
+	}
 	self, err := os.Executable()
 	o.RankCommand, o.Progress, o.Warn = []string{self, "rank"}, f.bars.update, f.bars.warn
 	return o, err
+}
+
+// applyConfig takes from the DeepSpeed config what no flag has set.
+func (f *modelFlags) applyConfig(flags *pflag.FlagSet, o *cleave.Options) error {
+	if f.config == "" {
+		return usagef("--config is empty")
+	}
+	config, unused, err := cleave.ReadDeepSpeedConfig(f.config)
+	if err != nil {
+		return err
+	}
+	if len(unused) > 0 {
+		f.bars.warn(fmt.Sprintf("%s: unused keys: %s", f.config, strings.Join(unused, ", ")))
+	}
+	if length, _ := flags.GetInt("max-length"); config.MaxContext > 0 { // 0 where a command lacks the flag
+		config.MaxContext = max(config.MaxContext, length)
+	}
+	for name, take := range map[string]func(){
+		"ranks":       func() { o.Ranks = config.Ranks },
+		"dtype":       func() { o.DType = config.DType },
+		"group-size":  func() { o.GroupSize = config.GroupSize },
+		"symmetric":   func() { o.Symmetric = config.Symmetric },
+		"max-context": func() { o.MaxContext = config.MaxContext },
+	} {
+		if !flags.Changed(name) {
+			take()
+		}
+	}
+	return nil
 }
 
 func (f *modelFlags) open(command *cobra.Command) (*cleave.Model, error) {
@@ -67,7 +108,11 @@ func (f *modelFlags) open(command *cobra.Command) (*cleave.Model, error) {
 		return nil, err
 	}
 	defer f.bars.close()
-	return cleave.Open(command.Context(), f.name, options)
+	model, err := cleave.Open(command.Context(), f.name, options)
+	if err == nil {
+		endWithModel(command, model)
+	}
+	return model, err
 }
 
 // requirePositive refuses a 0, which the Go API would read as "the default".
@@ -90,6 +135,10 @@ func addBatchFlag(command *cobra.Command) *int {
 func forEachInput(command *cobra.Command, args []string, flags *modelFlags, input *inputFlags, batch int, prepare func(*cleave.Model) task) error {
 	const maxBatch = 4096 // far more than a step takes
 	if err := requirePositive(command, "batch-size"); err != nil {
+		return err
+	}
+	if launchedRank() != 0 { // only rank 0 needs to have the input
+		_, err := flags.open(command)
 		return err
 	}
 	inputs, err := input.open(args)

@@ -44,7 +44,7 @@ func (p *progressBars) add(task string, total int64) (bar *mpb.Bar) {
 		bar = p.screen.AddBar(total, mpb.BarRemoveOnComplete(),
 			mpb.PrependDecorators(decor.Name(task, decor.WCSyncSpaceR)),
 			mpb.AppendDecorators(decor.CountersKibiByte("% .0f / % .0f")))
-	} else if task != "loading" {
+	} else if task != "loading" && task != "quantizing" {
 		fmt.Fprintf(os.Stderr, "downloading %s (%s)\n", task, byteCount(total))
 	}
 	if p.bars == nil {

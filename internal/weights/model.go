@@ -11,6 +11,7 @@ import (
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/checkpoint"
 	"github.com/cleave/cleave/internal/jsonfile"
+	"github.com/cleave/cleave/internal/quant"
 	"github.com/cleave/cleave/internal/textfile"
 	"github.com/cleave/cleave/models"
 	"github.com/cleave/cleave/models/graph"
@@ -23,8 +24,11 @@ type Model struct {
 	dir       string
 	// files is nil where the weights are random.
 	files *checkpoint.Checkpoint
-	// stored is the format of most of the weights.
-	stored cpukernels.Format
+	// stored is the format of most of the floats, and bulk that of most layers, which may be codes.
+	stored, bulk cpukernels.Format
+	// quantization is nil for a checkpoint of floats. quantized has the matrices stored as codes.
+	quantization *quant.Config
+	quantized    map[string]*quant.Matrix
 	// storedAs maps a name of the graph to that of a tied copy which stands in for it.
 	storedAs map[string]string
 	noise    []byte
@@ -33,7 +37,10 @@ type Model struct {
 // Describe reads only config.json. The weights are random.
 func Describe(dir string, precision Precision) (*Model, error) {
 	m := &Model{precision: precision, dir: dir}
-	return m, m.readConfig(nil)
+	if err := m.readConfig(nil); err != nil {
+		return nil, err
+	}
+	return m, m.findQuantized()
 }
 
 // Open maps the checkpoint in dir.
@@ -43,12 +50,15 @@ func Open(dir string, precision Precision) (*Model, error) {
 		return nil, err
 	}
 	m := &Model{precision: precision, dir: dir, files: files, storedAs: map[string]string{}}
-	if err := m.readConfig(files.Names()); err != nil {
+	if err = m.readConfig(files.Names()); err == nil {
+		m.resolveTies()
+		m.stored = m.commonestFormat()
+		err = m.findQuantized()
+	}
+	if err != nil {
 		files.Close()
 		return nil, err
 	}
-	m.resolveTies()
-	m.stored = m.commonestFormat()
 	return m, nil
 }
 
@@ -62,15 +72,14 @@ func (m *Model) readConfig(tensors []string) error {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	var config struct {
-		DType        string         `json:"dtype"`
-		TorchDType   string         `json:"torch_dtype"`
-		Quantization map[string]any `json:"quantization_config"`
+		DType      string `json:"dtype"`
+		TorchDType string `json:"torch_dtype"`
 	}
 	if err := jsonfile.Unmarshal(data, &config); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	if config.Quantization != nil {
-		return fmt.Errorf("%s: quantization_config: %w", path, models.ErrUnsupported)
+	if err := m.readQuantization(data); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
 	}
 	halves := map[string]cpukernels.Format{"bfloat16": cpukernels.BF16, "float16": cpukernels.F16}
 	m.stored = cmp.Or(halves[strings.TrimPrefix(cmp.Or(config.DType, config.TorchDType), "torch.")], cpukernels.F32)
@@ -87,7 +96,7 @@ func (m *Model) Release() {
 // Close unmaps the checkpoint. The graph stays valid.
 func (m *Model) Close() error {
 	files := m.files
-	m.files, m.noise = nil, nil
+	m.files, m.noise, m.quantized = nil, nil, nil
 	if files == nil {
 		return nil
 	}
@@ -102,7 +111,7 @@ func (m *Model) commonestFormat() cpukernels.Format {
 	best, weights := m.stored, map[cpukernels.Format]int{}
 	for _, name := range m.files.Names() {
 		tensor, _ := m.files.Tensor(name)
-		if format, ok := floatFormats[tensor.DType]; ok && len(tensor.Shape) == 2 {
+		if format, ok := floatFormats[tensor.DType]; ok && len(tensor.Shape) == 2 && !strings.Contains(name, "scale") {
 			if weights[format] += tensor.Shape[0] * tensor.Shape[1]; weights[format] > weights[best] {
 				best = format
 			}

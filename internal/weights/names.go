@@ -31,9 +31,9 @@ func (m *Model) resolveTies() {
 		}
 		head, hasHead := m.find(op.Copy)
 		table, hasTable := m.find(op.Weight)
-		if hasHead && !hasTable {
+		if hasHead && !hasTable && !m.storesQuantized(op.Weight) {
 			m.storedAs[op.Weight] = op.Copy
-		} else if hasHead && !sameTensor(head, table) {
+		} else if hasHead && !sameTensor(head, table) || m.storesQuantized(op.Copy) {
 			op.Weight, op.Copy = op.Copy, ""
 			node.Op = op
 		}
@@ -44,8 +44,8 @@ func sameTensor(a, b checkpoint.Tensor) bool {
 	return a.DType == b.DType && slices.Equal(a.Shape, b.Shape) && slices.Equal(a.Strides, b.Strides) && bytes.Equal(a.Data, b.Data)
 }
 
-// tensor returns the float tensor that a slice is part of, with its outputs as the first dimension.
-func (m *Model) tensor(slice autotp.Slice) (checkpoint.Tensor, error) {
+// Tensor returns the float tensor that a slice is part of, with its outputs as the first dimension.
+func (m *Model) Tensor(slice autotp.Slice) (checkpoint.Tensor, error) {
 	if m.files == nil {
 		return m.randomTensor(slice), nil
 	}
@@ -78,20 +78,22 @@ func (m *Model) Check() (extra []string, err error) {
 	if m.files == nil {
 		return nil, nil
 	}
-	plan, err := autotp.Derive(m.Graph, 1)
+	list, err := m.List()
 	if err != nil {
 		return nil, err
 	}
 	used, modules := map[string]bool{}, map[string]bool{}
-	for _, step := range plan.Steps {
-		for _, slice := range plan.Slices(step, 0) {
-			tensor, err := m.tensor(slice)
-			if err != nil {
-				return nil, err
-			}
-			used[tensor.Name], modules[topModule(tensor.Name)] = true, true
+	for _, weight := range list {
+		names, err := m.storedNames(weight.Slice)
+		if err != nil {
+			return nil, err
 		}
-		if op, ok := step.Node.Op.(graph.Linear); ok {
+		for _, name := range names {
+			used[name], modules[topModule(name)] = true, true
+		}
+	}
+	for _, node := range m.Graph.Nodes {
+		if op, ok := node.Op.(graph.Linear); ok {
 			used[op.Copy] = true
 		}
 	}
@@ -106,6 +108,19 @@ func (m *Model) Check() (extra []string, err error) {
 		extra = append(extra, name)
 	}
 	return extra, nil
+}
+
+// storedNames returns the tensors of the checkpoint that a slice is read from.
+func (m *Model) storedNames(slice autotp.Slice) ([]string, error) {
+	matrix := m.quantized[slice.Tensor]
+	if matrix == nil {
+		tensor, err := m.Tensor(slice)
+		return []string{tensor.Name}, err
+	}
+	if bias, ok := m.emptyBias(matrix); ok {
+		return append([]string{bias.Name}, matrix.Tensors...), nil
+	}
+	return matrix.Tensors, nil
 }
 
 func topModule(name string) string {

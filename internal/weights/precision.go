@@ -92,7 +92,7 @@ func (p Precision) format(role Role, stored cpukernels.Format) (cpukernels.Forma
 
 // Format is that of most of the weights once loaded.
 func (m *Model) Format() cpukernels.Format {
-	format, _ := m.precision.format(Layer, m.stored)
+	format, _ := m.precision.format(Layer, m.bulk)
 	return format
 }
 

@@ -48,7 +48,7 @@ func generate(t testing.TB, model *cleave.Model, prompt cleave.Prompt, decoding 
 
 func requireExact(t *testing.T, model *cleave.Model, want testmodel.Answers) {
 	t.Helper()
-	if off := testmodel.MaxError(score(t, model, want.IDs), want.Logprobs); off > 1e-3 {
+	if off := testmodel.MaxError(score(t, model, want.IDs), want.Logprobs); off > max(1e-3, want.FP32Error) {
 		t.Errorf("log-probabilities are off by up to %v", off)
 	}
 	for beams, ids := range map[int][]int{1: want.Greedy, 4: want.Beam4} {

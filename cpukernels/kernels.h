@@ -22,6 +22,7 @@ enum {
 	CK_PANEL = 64,
 	CK_LINE = 64,
 	CK_MAX_TILE_ROWS = 6,
+	CK_STREAM_AHEAD = 4096, // bytes; how far ahead memory that is read once is prefetched
 	// The grid of one group in one panel. INT8: 64 floats whose low byte is the zero point.
 	// INT4: the top 16 bits of 64 scales, then 64 bytes of 4 more scale bits over the zero point.
 	CK_INT8_GRID_BYTES = 256,

@@ -5,9 +5,8 @@
 #include "ops.h"
 
 enum {
-	STREAM_AHEAD = 2048, // bytes; how far ahead a panel that is read once is prefetched
-	L2_STEPS = 512,      // a block that stays in L2 beside the next one
-	L1_STEPS = 32,       // a block that BF12 can expand into L1
+	L2_STEPS = 512, // a block that stays in L2 beside the next one
+	L1_STEPS = 32,  // a block that BF12 can expand into L1
 	FEW_TILES = 4,
 };
 
@@ -68,7 +67,7 @@ static void prepare_row(const void *job, int row, char *scratch) {
 static const ck_patch *expand(const product *p, int panel, char *to, int first, int steps, const ck_patch *patch) {
 	const ck_matrix *m = p->m;
 	const ck_bf12_panel *info = &m->bf12[panel];
-	p->k->expand_bf12(to, m->steps + panel * m->panel_bytes + (size_t)first * ck_step_bytes(CK_BF12), steps, info->base, STREAM_AHEAD);
+	p->k->expand_bf12(to, m->steps + panel * m->panel_bytes + (size_t)first * ck_step_bytes(CK_BF12), steps, info->base, CK_STREAM_AHEAD);
 	uint32_t from = first * 2 * CK_PANEL, end = from + steps * 2 * CK_PANEL;
 	for (const ck_patch *last = m->patches + info->first_patch + info->patches; patch < last && patch->index < end; patch++) {
 		memcpy(to + 2 * (patch->index - from), &patch->word, 2);
@@ -103,7 +102,7 @@ static void panel_task(const void *job, int index, char *scratch) {
 		if (m->grids) t.first_block = m->first_block + first * step_inputs / m->block;
 		const size_t bytes = (size_t)t.steps * ck_step_bytes(format);
 		const char *w = m->steps + panel * m->panel_bytes + (size_t)first * ck_step_bytes(format);
-		const char *ahead = w + (read_once && format != CK_BF12 ? STREAM_AHEAD : bytes);
+		const char *ahead = w + (read_once && format != CK_BF12 ? CK_STREAM_AHEAD : bytes);
 		if (format == CK_BF12) {
 			patch = expand(p, panel, scratch, first, t.steps, patch);
 			w = scratch;

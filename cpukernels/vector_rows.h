@@ -101,9 +101,9 @@ static void to_int8(char *y, const float *x, int n, int block) {
 
 static uint32_t read_all(const char *data, size_t bytes) {
 	vu sum = {0};
-	for (const char *end = data + bytes; data < end; data += CK_LINE) {
-		__builtin_prefetch(data + 2048);
-		UNROLLED for (int i = 0; i < CK_LINE; i += 4 * LANES) sum ^= load_u(data + i);
+	for (const char *end = data + bytes; data < end; data += 4 * CK_LINE) {
+		UNROLLED for (int i = 0; i < 4 * CK_LINE; i += CK_LINE) __builtin_prefetch(data + CK_STREAM_AHEAD + i);
+		UNROLLED for (int i = 0; i < 4 * CK_LINE; i += 4 * LANES) sum ^= load_u(data + i);
 	}
 	uint32_t folded = 0;
 	for (int i = 0; i < LANES; i++) folded ^= sum[i];

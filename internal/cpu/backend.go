@@ -40,7 +40,8 @@ type Backend struct {
 	positions []int32
 	batch     cpukernels.Batch
 
-	work backend.Work
+	work    backend.Work
+	yielder yielder
 }
 
 type operation struct {
@@ -130,6 +131,7 @@ func (b *Backend) runAll(operations []operation) error {
 		}
 		elapsed := time.Since(start)
 		b.work.Time[op.kind] += elapsed - before
+		b.yielder.after(elapsed - before)
 		before = elapsed
 	}
 	return nil

@@ -18,6 +18,8 @@ type Answers struct {
 	Greedy      []int              `json:"greedy"`
 	Beam4       []int              `json:"beam4"`
 	MaxRMSError map[string]float64 `json:"max_rms_error"`
+	// FP32Error is how far the reference in fp32 is from Logprobs, where those come from fp64.
+	FP32Error float64 `json:"fp32_error"`
 }
 
 // ReadAnswers reads the answers in a model's folder.

@@ -3,6 +3,7 @@ package cleave
 import (
 	"errors"
 
+	"github.com/cleave/cleave/ccl"
 	"github.com/cleave/cleave/internal/engine"
 	"github.com/cleave/cleave/internal/hub"
 	"github.com/cleave/cleave/internal/rank"
@@ -27,6 +28,10 @@ var (
 	ErrInvalidPrompt = errors.New("invalid prompt")
 	// ErrTooLong marks a prompt that does not fit the model's context or Decoding.MaxLength.
 	ErrTooLong = errors.New("the prompt is too long")
+	// ErrNoOneCCL marks a oneCCL that is needed and missing. Its text says how to install it.
+	ErrNoOneCCL = ccl.ErrNoOneCCL
+	// ErrFollower is no failure: Open returns it on a launched rank other than 0, once its work is done.
+	ErrFollower = rank.ErrFollower
 	// ErrClosed is the error of a request to a closed model.
 	ErrClosed = engine.ErrClosed
 )

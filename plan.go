@@ -67,7 +67,7 @@ func PlanModel(ctx context.Context, model string, options Options) (Plan, error)
 	if err != nil {
 		return Plan{}, err
 	}
-	cuts, err := autotp.Derive(described.Graph, cmp.Or(options.Ranks, machine.DefaultRanks()))
+	cuts, err := autotp.Derive(described.Graph, cmp.Or(options.Ranks, launchedRanks(), machine.DefaultRanks()))
 	if err != nil {
 		return Plan{}, err
 	}

@@ -1,7 +1,8 @@
-// Package ccl has the collectives that join ranks: all-reduce, all-gather and broadcast.
+// Package ccl has the collectives that join ranks: all-reduce, all-gather and broadcast, over
+// shared memory (JoinSegment), over oneCCL (JoinOneCCL), or over both (JoinHosts).
 //
-// Every rank makes the same calls in the same order, from one goroutine at a time. Once any rank
-// aborts, every pending and later call on every rank fails with the cause.
+// Every rank makes the same calls in the same order, from one goroutine at a time. Once a rank
+// aborts, every pending and later call fails with the cause, there and on the ranks it shares memory with.
 package ccl
 
 import (
@@ -96,4 +97,18 @@ func (c *Comm) Err() error { return c.transport.err() }
 func (c *Comm) Close() error {
 	c.Abort(ErrClosed)
 	return c.transport.close()
+}
+
+func sum(widths []int) (total int) {
+	for _, width := range widths {
+		total += width
+	}
+	return total
+}
+
+// copyColumns copies the first width columns of a matrix.
+func copyColumns(to []float32, toStride int, from []float32, fromStride, rows, width int) {
+	for row := 0; row < rows && width > 0; row++ {
+		copy(to[row*toStride:][:width], from[row*fromStride:])
+	}
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cleave/cleave"
 	"github.com/cleave/cleave/bench"
 )
 
@@ -32,6 +34,7 @@ func newBenchCommand() *cobra.Command {
 	command.Flags().IntVar(&options.NewTokens, "new-tokens", 0, "tokens to decode after it (default 64, or a quarter of a short context)")
 	command.Flags().IntVar(&options.BatchSize, "batch-size", 1, "sequences at once")
 	command.Flags().IntVar(&options.Rounds, "rounds", 5, "runs to take medians of")
+	collectives := command.Flags().Bool("collectives", false, "time all-reduce on each transport, in place of a model")
 	asJSON := addJSONFlag(command)
 	command.RunE = func(command *cobra.Command, peer []string) error {
 		if len(peer) > 0 && command.ArgsLenAtDash() != 0 {
@@ -40,6 +43,9 @@ func newBenchCommand() *cobra.Command {
 		load, err := flags.resolve(command)
 		if err = cmp.Or(err, requirePositive(command, "prompt-tokens", "new-tokens", "batch-size", "rounds")); err != nil {
 			return err
+		}
+		if *collectives {
+			return benchCollectives(command.Context(), load, *asJSON)
 		}
 		// The bars go as soon as the model is loaded, as drawing them would disturb the timing.
 		load.Progress = func(task string, done, total int64) {
@@ -59,6 +65,21 @@ func newBenchCommand() *cobra.Command {
 		return nil
 	}
 	return command
+}
+
+func benchCollectives(ctx context.Context, load cleave.Options, asJSON bool) error {
+	latencies, err := bench.Collectives(ctx, load)
+	if err != nil {
+		return err
+	}
+	if asJSON {
+		return json.NewEncoder(os.Stdout).Encode(map[string]any{"all_reduce": latencies})
+	}
+	fmt.Printf("fp32 all-reduce on %d ranks, median\n", latencies[0].Ranks)
+	for _, l := range latencies {
+		fmt.Printf("%-7s %10s %10.1f µs\n", l.Comm, byteCount(int64(l.Bytes)), l.Microseconds)
+	}
+	return nil
 }
 
 func printBench(r bench.Result) {

@@ -1,28 +1,17 @@
 package rank
 
 import (
-	"cmp"
 	"context"
-	"fmt"
+	"errors"
 	"strings"
+	"time"
 
-	"github.com/cleave/cleave/autotp"
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/backend"
+	"github.com/cleave/cleave/internal/rendezvous"
 	"github.com/cleave/cleave/internal/topology"
-	"github.com/cleave/cleave/internal/weights"
 	"github.com/cleave/cleave/models/graph"
 )
-
-// Options say which ranks to start.
-type Options struct {
-	Settings
-	Hooks
-	// Ranks and Threads of 0 follow the machine.
-	Ranks, Threads int
-	// Command, if set, runs FollowParent in a new process.
-	Command []string
-}
 
 // Info describes a loaded model.
 type Info struct {
@@ -34,12 +23,11 @@ type Info struct {
 	Format  cpukernels.Format
 }
 
-// A Leader is rank 0 and its hold on the others. But for Abort, it belongs to the goroutine that
-// started it, which has to stay locked to its thread and to end without unlocking it.
+// A Leader is rank 0 and its hold on the others. But for Abort and Context, it belongs to the
+// goroutine that started it, which has to stay locked to its thread and to end without unlocking it.
 type Leader struct {
 	member
-	Info      Info
-	followers followers
+	Info Info
 }
 
 // Start loads a model on all ranks.
@@ -56,51 +44,52 @@ func Start(ctx context.Context, options Options) (*Leader, error) {
 	if len(extra) > 0 {
 		options.Warn("tensors that the model does not use: " + strings.Join(extra[:min(len(extra), 8)], ", "))
 	}
-	a, err := assign(model, options)
-	if err != nil {
-		return nil, err
-	}
-
 	l := &Leader{}
-	if l.comm, err = l.followers.start(a.Places, options.Command); err != nil {
-		l.followers.wait()
+	if l.Job, err = (orders{Options: options}).job(ctx); err != nil {
 		return nil, err
 	}
-	defer context.AfterFunc(ctx, func() { l.Abort(context.Cause(ctx)) })()
-	if err = l.wire.shareJSON(l.comm, a); err == nil {
-		err = l.load(a, model, options.Hooks)
-	}
-	if err != nil {
-		l.Close()
+	defer context.AfterFunc(ctx, func() { _ = l.Fail(context.Cause(ctx)) })()
+	if err := l.load(model, options); err != nil {
+		defer l.close()
+		if err = l.fail(err); errors.Is(err, context.Cause(ctx)) {
+			return nil, context.Cause(ctx) // without the rank's name, which was added for the others
+		}
 		return nil, err
 	}
-	l.Info = Info{model.Graph, a.Places, a.Pages, l.pool.Kernels(), model.DType(), model.Format()}
+	l.Info = Info{model.Graph, l.places, l.pages, l.pool.Kernels(), model.DType(), model.Format()}
 	return l, nil
 }
 
-func assign(model *weights.Model, options Options) (assignment, error) {
-	a := assignment{Settings: options.Settings}
-	machine, err := topology.Read()
-	if err != nil {
-		return a, err
+// job returns the launcher's job, or starts one.
+func (o orders) job(ctx context.Context) (*Job, error) {
+	if o.Job != nil {
+		return o.Job, nil
 	}
-	plan, err := autotp.Derive(model.Graph, cmp.Or(options.Ranks, machine.DefaultRanks()))
-	if err != nil {
-		return a, err
+	if o.Ranks == 0 {
+		machine, err := topology.Read()
+		if err != nil {
+			return nil, err
+		}
+		o.Ranks = machine.DefaultRanks()
 	}
-	a.Places = Places(machine, plan.Ranks, options.Threads)
-	if a.Pages, err = cachePages(machine, model, plan); err != nil {
-		return a, fmt.Errorf("%s: %w", options.Dir, err)
+	if err := o.checkComm(); err != nil {
+		return nil, err
 	}
-	return a, nil
+	return startJob(ctx, o)
 }
 
 // Run computes a step on all ranks and returns the wanted logits, valid until the next step.
-func (l *Leader) Run(step *backend.Step) (cpukernels.Rows, error) {
-	if err := l.wire.shareStep(l.comm, step); err != nil {
-		return cpukernels.Rows{}, err
+func (l *Leader) Run(step *backend.Step) (logits cpukernels.Rows, err error) {
+	if err = l.wake(); err == nil {
+		err = l.wire.shareStep(l.comm, step)
 	}
-	return l.backend.Run(step)
+	if err == nil {
+		logits, err = l.backend.Run(step)
+	}
+	if err != nil {
+		return cpukernels.Rows{}, l.fail(err)
+	}
+	return logits, nil
 }
 
 // LogSumExp returns the largest of x and log Σ exp(x).
@@ -109,11 +98,15 @@ func (l *Leader) LogSumExp(x []float32) (largest float32, logSum float64) { retu
 // Work returns what the steps so far have cost rank 0.
 func (l *Leader) Work() backend.Work { return l.backend.Work() }
 
-// Abort fails the running step and all later ones. Any goroutine may call it.
-func (l *Leader) Abort(cause error) { l.comm.Abort(cause) }
+// Abort ends the job in good order, and with it the running step. Any goroutine may call it.
+func (l *Leader) Abort(error) {
+	if len(l.networked) == 0 {
+		l.group.End(rendezvous.ErrClosed)
+		return
+	}
+	// A call to oneCCL that is cut short never gives its thread back, so the step gets time to finish.
+	time.AfterFunc(exitGrace, func() { l.group.End(rendezvous.ErrClosed) })
+}
 
 // Close ends every rank and frees the model.
-func (l *Leader) Close() {
-	l.close()
-	l.followers.wait()
-}
+func (l *Leader) Close() { l.close() }

@@ -1,11 +1,10 @@
-// Package rank starts the ranks of a model and keeps them in step. Rank 0 leads: it sends the
-// settings and then each step, and the others follow until the group is closed or fails.
+// Package rank starts the ranks of a model and keeps them in step. Rank 0 leads: it sends each
+// step, and the others follow until the job is closed or fails.
 package rank
 
 import (
 	"errors"
 	"fmt"
-	"runtime"
 	"time"
 
 	"github.com/cleave/cleave/autotp"
@@ -13,16 +12,18 @@ import (
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/backend"
 	"github.com/cleave/cleave/internal/cpu"
-	"github.com/cleave/cleave/internal/topology"
+	"github.com/cleave/cleave/internal/rendezvous"
 	"github.com/cleave/cleave/internal/weights"
 )
 
-// Settings are the same on every rank.
+// Settings have to be the same on every rank, but for Dir. Their JSON names appear in messages.
 type Settings struct {
-	Dir           string
-	RandomWeights bool
-	Precision     weights.Precision
-	Kernels       string
+	Dir           string            `json:"dir"`
+	RandomWeights bool              `json:"random-weights"`
+	Precision     weights.Precision `json:"precision"`
+	Kernels       string            `json:"kernels"`
+	// Comm is CommAuto, CommShm or CommOneCCL.
+	Comm string `json:"comm"`
 }
 
 func (s Settings) open() (*weights.Model, error) {
@@ -38,87 +39,86 @@ type Hooks struct {
 	Warn     func(message string)
 }
 
-// An assignment is what the leader sends first.
-type assignment struct {
+// Options say which ranks to start, and what they load.
+type Options struct {
 	Settings
-	Pages  int
-	Places []Place
+	Hooks `json:"-"`
+	// Ranks and Threads of 0 follow the machine.
+	Ranks, Threads int
+	// Timeout is how long a rank may be absent or silent.
+	Timeout time.Duration
+	// Command, if set, runs FollowParent in a new process.
+	Command []string
+	// Job, if set, has the ranks, and none are started.
+	Job *Job `json:"-"`
 }
 
-// A Place is where a rank runs.
-type Place struct {
-	topology.Share
-	Threads int
-}
-
-// Places divides a machine among ranks. With 0 threads, each has one for every core of its share.
-func Places(machine *topology.Machine, ranks, threads int) []Place {
-	var places []Place
-	for _, share := range machine.Split(ranks) {
-		place := Place{share, max(threads, 0)}
-		if place.Threads == 0 {
-			place.Threads = len(share.CPUs)
-		}
-		if extra := place.Threads - len(share.CPUs); extra > 0 {
-			place.CPUs = append(append([]int{}, share.CPUs...), share.Siblings[:min(extra, len(share.Siblings))]...)
-		}
-		place.Crowded = share.Crowded || place.Threads > len(place.CPUs)
-		places = append(places, place)
-	}
-	return places
-}
-
-// spin is how long a waiting thread polls. Waking a sleeper costs tens of microseconds, which a
-// thread with a core of its own should not pay between two steps.
-func (p Place) spin() time.Duration {
-	if p.Crowded {
-		return 0
-	}
-	return 2 * time.Millisecond
-}
-
-// StartPool binds the calling thread, which has to be locked and to end with the pool, and starts the rest.
-func (p Place) StartPool(kernels string, warn func(string)) (*cpukernels.Pool, error) {
-	if err := topology.BindThreadMemory(p.Node); err != nil {
-		warn(err.Error())
-	}
-	options := cpukernels.Options{Kernels: kernels, Threads: p.Threads, Spin: p.spin(), Warn: warn}
-	// With cores to spare, the system's scheduler knows better which are free.
-	own := p.CPUs
-	if p.Threads == len(p.CPUs) {
-		options.CPUs, own = p.CPUs, p.CPUs[:1]
-	}
-	if err := topology.PinThread(own); err != nil {
-		warn(err.Error())
-	}
-	return cpukernels.New(options)
-}
-
-// A member is what every rank has, the leader too.
+// A member is what every rank has, the leader too. It belongs to one goroutine, which has to stay
+// locked to its thread and to end without unlocking it.
 type member struct {
-	comm    *ccl.Comm
-	pool    *cpukernels.Pool
-	backend *cpu.Backend
-	wire    wire
+	*Job
+	// places is by rank.
+	places []Place
+	pages  int
+	comm   *ccl.Comm
+	// networked lists the ranks that use oneCCL.
+	networked []int
+	pool      *cpukernels.Pool
+	backend   *cpu.Backend
+	wire      wire
 }
 
-// load packs the rank's slices and waits until every rank has.
-func (m *member) load(a assignment, model *weights.Model, hooks Hooks) error {
-	plan, err := autotp.Derive(model.Graph, m.comm.Size())
+// load agrees with the other ranks, packs this rank's slices and waits until every rank has.
+func (m *member) load(model *weights.Model, options Options) error {
+	if err := m.agree(options.Settings); err != nil {
+		return err
+	}
+	plan, err := autotp.Derive(model.Graph, len(m.group.Peers))
 	if err != nil {
 		return err
 	}
-	if m.pool, err = a.Places[m.comm.Rank()].StartPool(a.Kernels, hooks.Warn); err != nil {
+	machine, err := m.place(options.Threads)
+	if err != nil {
 		return err
 	}
-	if m.backend, err = cpu.Load(model, plan, a.Pages, m.pool, m.comm, hooks.Progress); err != nil {
+	if m.pages, err = m.cachePages(machine, model, plan); err != nil {
+		return fmt.Errorf("%s: %w", options.Dir, err)
+	}
+	if m.pool, err = m.places[m.Rank()].StartPool(options.Kernels, options.Warn); err != nil {
 		return err
 	}
-	return m.comm.AllReduce(make([]float32, 1))
+	if err := m.connect(options.Comm, options.Timeout, false); err != nil {
+		return err
+	}
+	if m.backend, err = cpu.Load(model, plan, m.pages, m.pool, m.comm, options.Progress); err != nil {
+		return err
+	}
+	// This wait has no limit, unlike a collective's: loading may take one rank much longer.
+	_, err = rendezvous.Exchange(m.group, true)
+	return err
 }
 
+// fail ends the job, and returns why it ended. A collective's error is often only the echo of a
+// peer's end, which the group is about to hear of and can name.
+func (m *member) fail(err error) error {
+	const echo = time.Second
+	if m.comm != nil && errors.Is(err, m.comm.Err()) {
+		select {
+		case <-m.group.Context().Done():
+		case <-time.After(echo):
+			m.group.End(fmt.Errorf("%v: %w", m.group.Self, err))
+		}
+		err = m.group.Err()
+	}
+	return m.Fail(err)
+}
+
+// close frees a member whose job has ended.
 func (m *member) close() {
-	m.comm.Close()
+	m.Close()
+	if m.comm != nil {
+		m.comm.Close()
+	}
 	if m.backend != nil {
 		m.backend.Close()
 	}
@@ -127,32 +127,18 @@ func (m *member) close() {
 	}
 }
 
-// follow runs a rank other than 0 until the group ends, and closes comm. It takes over its
-// goroutine's thread for good.
-func follow(comm *ccl.Comm) error {
-	runtime.LockOSThread()
-	m := member{comm: comm}
-	defer m.close()
-	comm.Abort(fmt.Errorf("rank %d: %w", comm.Rank(), m.follow()))
-	if err := comm.Err(); !errors.Is(err, ccl.ErrClosed) {
-		return err
-	}
-	return nil
-}
-
-func (m *member) follow() error {
-	var a assignment
-	if err := m.wire.shareJSON(m.comm, &a); err != nil {
-		return err
-	}
-	model, err := a.open()
+// follow runs steps until the job ends.
+func (m *member) follow(options Options) error {
+	model, err := options.open()
 	if err != nil {
 		return err
 	}
-	// The leader, on the same CPU model, gives the same warnings.
-	err = m.load(a, model, Hooks{Warn: func(string) {}})
+	err = m.load(model, options)
 	model.Close()
 	for step := new(backend.Step); err == nil; {
+		if err = m.wake(); err != nil {
+			break
+		}
 		if err = m.wire.shareStep(m.comm, step); err == nil {
 			_, err = m.backend.Run(step)
 		}

@@ -1,0 +1,149 @@
+package ccl
+
+/*
+#cgo LDFLAGS: -ldl -lpthread
+#define _POSIX_C_SOURCE 200809L
+#include <stdlib.h>
+#include "oneccl.h"
+*/
+import "C"
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"time"
+	"unsafe"
+)
+
+// ErrNoOneCCL marks a oneCCL that is missing or cannot be loaded.
+var ErrNoOneCCL = errors.New("oneCCL is not available")
+
+const (
+	apiFile    = "libccl.so.2"
+	coreFile   = "libccl.so.1"
+	pluginFile = "libccl_legacy_cpu.so"
+	fabricFile = "libfabric.so.1"
+	stderrFD   = 2
+	// checkoutRoot is where `make test` installs oneCCL.
+	checkoutRoot = ".tools/oneccl"
+	installHint  = "run cleave's scripts/install-oneccl.sh DIR and set CCL_ROOT=DIR"
+)
+
+// A Library is a oneCCL that this process has loaded.
+type Library struct {
+	Path    string `json:"path"`
+	Version string `json:"version"`
+}
+
+// LoadOneCCL loads oneCCL, once, from $CCL_ROOT if that is set. Otherwise it looks in .tools/oneccl
+// beside the executable, in the active virtual or conda environment, and in the executable's prefix.
+//
+// oneCCL logs to C's stdout, so from then on whatever C code prints there goes to stderr.
+func LoadOneCCL() (Library, error) { return loadOnce() }
+
+var loadOnce = sync.OnceValues(func() (Library, error) {
+	library, err := load()
+	if err != nil {
+		return library, fmt.Errorf("%w: %w", ErrNoOneCCL, err)
+	}
+	return library, nil
+})
+
+func load() (Library, error) {
+	dir, err := findLibrary()
+	if err != nil {
+		return Library{}, err
+	}
+	// Some of libfabric's providers would take over the signals that Go depends on.
+	setVariable("IPATH_NO_BACKTRACE", "1")
+	setVariable("HFI_NO_BACKTRACE", "1")
+	setVariable("CCL_PLUGIN", filepath.Join(dir, pluginFile))
+	setDefault("CCL_LOG_LEVEL", "error")
+	C.oneccl_divert_output(stderrFD)
+
+	runtime.LockOSThread() // the loader's complaint belongs to the thread
+	defer runtime.UnlockOSThread()
+	api := filepath.Join(dir, apiFile)
+	core := cmp.Or(existing(dir, "ccl/cpu/lib", coreFile), filepath.Join(dir, coreFile))
+	if complaint := C.oneccl_load(cString(api), cString(core)); complaint != nil {
+		return Library{}, fmt.Errorf("%s; %s", C.GoString(complaint), installHint)
+	}
+	fabric := cmp.Or(os.Getenv("CCL_OFI_LIBRARY_PATH"), existing(dir, fabricFile))
+	if fabric != "" {
+		setVariable("CCL_OFI_LIBRARY_PATH", fabric)
+	}
+	if complaint := C.oneccl_preload(cString(cmp.Or(fabric, fabricFile))); complaint != nil {
+		return Library{}, fmt.Errorf("%s; install libfabric: apt install libfabric1, or dnf install libfabric", C.GoString(complaint))
+	}
+	version, err := readVersion()
+	if err != nil {
+		return Library{}, fmt.Errorf("%s: %w; %s", api, err, installHint)
+	}
+	return Library{api, version}, nil
+}
+
+func findLibrary() (dir string, err error) {
+	if root := os.Getenv("CCL_ROOT"); root != "" {
+		if existing(root, "lib", apiFile) == "" {
+			return "", fmt.Errorf("CCL_ROOT=%s has no lib/%s; %s", root, apiFile, installHint)
+		}
+		return filepath.Abs(filepath.Join(root, "lib"))
+	}
+	roots := []string{os.Getenv("VIRTUAL_ENV"), os.Getenv("CONDA_PREFIX")}
+	if self, err := os.Executable(); err == nil {
+		roots = append([]string{filepath.Join(self, "..", checkoutRoot)}, append(roots, filepath.Join(self, "../.."))...)
+	}
+	for _, root := range roots {
+		if root != "" && existing(root, "lib", apiFile) != "" {
+			return filepath.Abs(filepath.Join(root, "lib"))
+		}
+	}
+	return "", errors.New(installHint)
+}
+
+// existing joins the parts, and returns "" if there is no such file.
+func existing(parts ...string) string {
+	path := filepath.Join(parts...)
+	if _, err := os.Stat(path); err != nil {
+		return ""
+	}
+	return path
+}
+
+// muteStartUp drops the warning that oneCCL gives about our log level, unless the user chose one.
+func muteStartUp() (restore func()) {
+	null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
+	if err == nil && os.Getenv("CCL_LOG_LEVEL") == "" {
+		C.oneccl_divert_output(C.int(null.Fd()))
+	}
+	return func() {
+		C.oneccl_divert_output(stderrFD)
+		null.Close()
+	}
+}
+
+func readVersion() (string, error) {
+	o, err := startOneCCL(0, 1, time.Minute)
+	if err != nil {
+		return "", err
+	}
+	defer o.close()
+	data := o.stage(4)
+	if err := o.call(C.ONECCL_VERSION, 0, 0); err != nil {
+		return "", err
+	}
+	version := *(*int32)(unsafe.Pointer(&data[0]))
+	return fmt.Sprintf("%d.%d.%d", version/10000, version/100%100, version%100), nil
+}
+
+func cString(s string) *C.char { return (*C.char)(unsafe.Pointer(&append([]byte(s), 0)[0])) }
+
+// setVariable changes only C's environment. Go's, which child processes get, stays the user's.
+func setVariable(name, value string) { C.setenv(cString(name), cString(value), 1) }
+
+func setDefault(name, value string) { setVariable(name, cmp.Or(os.Getenv(name), value)) }

@@ -1,0 +1,121 @@
+#define _GNU_SOURCE
+#include "oneccl.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+// oneCCL's own header needs a C++ compiler.
+enum { TYPE_UINT8 = 1, TYPE_FLOAT32 = 7, OP_SUM = 0 };
+typedef struct {
+	char bytes[ONECCL_ID_BYTES];
+} unique_id;
+
+static struct {
+	int (*GetVersion)(int *);
+	int (*GetUniqueId)(unique_id *);
+	int (*CommInitRank)(void **comm, size_t size, unique_id, int rank);
+	int (*AllReduce)(void *from, void *to, size_t count, int type, int op, void *comm, void *stream);
+	int (*AllGather)(void *from, void *to, size_t count, int type, void *comm, void *stream);
+	int (*Broadcast)(void *from, void *to, size_t count, int type, int root, void *comm, void *stream);
+	int (*CommDestroy)(void *comm);
+	const char *(*GetErrorString)(int);
+} api;
+
+const char *oneccl_preload(const char *path) { return dlopen(path, RTLD_NOW) ? NULL : dlerror(); }
+
+const char *oneccl_load(const char *api_path, const char *core_path) {
+	// The GPU core has the same soname. Once ours is loaded, the plugin cannot pick that one.
+	void *library = dlopen(api_path, RTLD_NOW);
+	if (!library || !dlopen(core_path, RTLD_NOW)) return dlerror();
+#define FIND(name) (*(void **)&api.name = dlsym(library, "oneccl" #name))
+	if (FIND(GetVersion) && FIND(GetUniqueId) && FIND(CommInitRank) && FIND(AllReduce) && FIND(AllGather) &&
+	    FIND(Broadcast) && FIND(CommDestroy) && FIND(GetErrorString)) {
+		return NULL;
+	}
+	return dlerror();
+}
+
+void oneccl_divert_output(int fd) {
+#ifdef __GLIBC__ // oneCCL loads with no other C library
+	fflush(stdout);
+	stdout->_fileno = fd;
+#else
+	(void)fd;
+#endif
+}
+
+static int perform(oneccl_end *end) {
+	char *data = end->data;
+	switch (end->operation) {
+	case ONECCL_VERSION: return api.GetVersion((int *)data);
+	case ONECCL_MAKE_ID: return api.GetUniqueId((unique_id *)data);
+	case ONECCL_JOIN: return api.CommInitRank(&end->comm, end->size, *(unique_id *)data, end->rank);
+	case ONECCL_ALL_REDUCE: return api.AllReduce(data, data, end->count, TYPE_FLOAT32, OP_SUM, end->comm, NULL);
+	case ONECCL_ALL_GATHER: return api.AllGather(data, (float *)data + end->count, end->count, TYPE_FLOAT32, end->comm, NULL);
+	case ONECCL_BROADCAST: return api.Broadcast(data, data, end->count, TYPE_UINT8, end->root, end->comm, NULL);
+	case ONECCL_LEAVE: return end->comm ? api.CommDestroy(end->comm) : 0;
+	}
+	return 0;
+}
+
+static void *serve(void *argument) {
+	oneccl_end *end = argument;
+	for (int leaving = 0; !leaving;) {
+		while (sem_wait(&end->requested)) continue;
+		leaving = end->operation == ONECCL_LEAVE;
+		end->result = perform(end);
+		sem_post(&end->answered);
+	}
+	return NULL;
+}
+
+oneccl_end *oneccl_start(int rank, int size) {
+	oneccl_end *end = calloc(1, sizeof *end);
+	if (!end) return NULL;
+	end->rank = rank, end->size = size;
+	sem_init(&end->requested, 0, 0);
+	sem_init(&end->answered, 0, 0);
+	// Signals are for Go's threads: oneCCL takes an interrupted system call for a failure.
+	sigset_t all, before;
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	pthread_t thread;
+	int error = pthread_create(&thread, NULL, serve, end);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	if (error) {
+		free(end);
+		errno = error;
+		return NULL;
+	}
+	pthread_detach(thread);
+	return end;
+}
+
+int oneccl_call(oneccl_end *end, oneccl_operation operation, size_t count, int root, long wait_ms) {
+	end->operation = operation, end->count = count, end->root = root;
+	sem_post(&end->requested);
+	return oneccl_wait(end, wait_ms);
+}
+
+int oneccl_wait(oneccl_end *end, long wait_ms) {
+	struct timespec until;
+	clock_gettime(CLOCK_REALTIME, &until);
+	long ns = until.tv_nsec + wait_ms * 1000000;
+	until.tv_sec += ns / 1000000000, until.tv_nsec = ns % 1000000000;
+	while (sem_timedwait(&end->answered, &until)) {
+		if (errno != EINTR) return ONECCL_PENDING;
+	}
+	return end->result;
+}
+
+void oneccl_free(oneccl_end *end) {
+	free(end->data);
+	free(end);
+}
+
+const char *oneccl_explain(int result) { return api.GetErrorString(result); }

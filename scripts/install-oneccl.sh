@@ -1,0 +1,48 @@
+#!/bin/sh
+# Installs oneCCL for CPUs into DIR/lib. cleave finds it if DIR is .tools/oneccl beside the
+# executable, the active virtual environment, or $CCL_ROOT.
+#
+# It takes two of Intel's wheels: oneccl-cpu has the CPU core, and only oneccl has the C API. The
+# rest of oneccl is for GPUs. libfabric comes from the system.
+set -eu
+
+version=2022.2.0
+python=${PYTHON:-python3}
+
+if [ $# -ne 1 ]; then
+	echo "usage: $0 DIR" >&2
+	exit 2
+fi
+lib=$1/lib
+stamp=$lib/oneccl-$version.installed
+
+if [ ! -e "$stamp" ]; then
+	mkdir -p "$lib"
+	work=$(mktemp -d "$lib/download.XXXXXX")
+	trap 'rm -rf "$work"' EXIT
+	"$python" -m pip download --quiet --disable-pip-version-check --no-deps --only-binary :all: \
+		--dest "$work" "oneccl-cpu==$version" "oneccl==$version"
+	"$python" - "$work" "$lib" <<'PYTHON'
+import sys
+import zipfile
+from pathlib import Path
+
+work, lib = map(Path, sys.argv[1:])
+wanted = {
+    "oneccl_cpu-*.whl": {"libccl.so.1": "libccl.so.1", "LICENSE.txt": "oneccl-license.txt"},
+    "oneccl-*.whl": {"libccl.so.2": "libccl.so.2", "libccl_legacy_cpu.so": "libccl_legacy_cpu.so"},
+}
+for pattern, files in wanted.items():
+    with zipfile.ZipFile(next(work.glob(pattern))) as wheel:
+        members = {Path(member).name: member for member in wheel.namelist()}
+        for name, target in files.items():
+            (work / target).write_bytes(wheel.read(members[name]))
+            (work / target).replace(lib / target)
+PYTHON
+	touch "$stamp"
+fi
+
+if ! "$python" -c 'import ctypes; ctypes.CDLL("libfabric.so.1")' 2>/dev/null; then
+	echo "$0: oneCCL also needs libfabric: apt install libfabric1, or dnf install libfabric" >&2
+	exit 1
+fi

@@ -159,7 +159,7 @@ func newPlan(model *weights.Model, precision weights.Precision, falcon bool) (*p
 	}
 	for _, node := range model.Graph.Nodes {
 		if op, ok := node.Op.(graph.Linear); ok && op.Copy != "" {
-			p.tied, p.config.Ignore = true, append(p.config.Ignore, strings.TrimSuffix(op.Copy, ".weight"))
+			p.tied, p.config.Ignore = true, append(p.config.Ignore, headNames(strings.TrimSuffix(op.Copy, ".weight"))...)
 		}
 	}
 	if len(layers) == 0 {
@@ -172,11 +172,13 @@ func newPlan(model *weights.Model, precision weights.Precision, falcon bool) (*p
 		p.addGroup(model, layers, "Linear")
 	}
 	for _, head := range heads {
-		// transformers 5 renames GPT-NeoX's head.
-		p.addGroup(model, []weights.Weight{head}, slices.Compact([]string{head.Module.Name, "lm_head"})...)
+		p.addGroup(model, []weights.Weight{head}, headNames(head.Module.Name)...)
 	}
 	return p, nil
 }
+
+// headNames adds the name that transformers 5 gives GPT-NeoX's head.
+func headNames(stored string) []string { return slices.Compact([]string{stored, "lm_head"}) }
 
 func (p *plan) addGroup(model *weights.Model, members []weights.Weight, targets ...string) {
 	layout := model.Layout(matrixOf(members[0]))

@@ -12,6 +12,7 @@ import (
 	"github.com/cleave/cleave/autotp"
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/checkpoint"
+	"github.com/cleave/cleave/internal/quant"
 	"github.com/cleave/cleave/internal/weights"
 )
 
@@ -46,7 +47,10 @@ func (j Job) writeWeights(ctx context.Context, out io.Writer, model *weights.Mod
 	var entries []entry
 	for _, w := range p.weights {
 		if group, ok := p.groups[w.Tensor]; ok {
-			m := &matrix{Weight: w, model: model, pool: j.Pool, layout: model.Layout(matrixOf(w)), group: group}
+			m := &matrix{Weight: w, model: model, pool: j.Pool, layout: model.Layout(matrixOf(w)), group: group, scaleType: checkpoint.BF16}
+			if p.config.Dequantize || w.Module.Kind == quant.Expert {
+				m.scaleType = checkpoint.F32 // transformers rounds these weights to the type of their scales
+			}
 			entries = append(entries, m.entries(ctx, j.Precision.Symmetric)...)
 			continue
 		}
@@ -120,7 +124,8 @@ type matrix struct {
 	pool   *cpukernels.Pool
 	layout cpukernels.Layout
 	// group is the stored size, which divides both layout.Group and the width.
-	group int
+	group     int
+	scaleType checkpoint.DType
 
 	quantized            bool
 	codes, scales, zeros []byte
@@ -147,13 +152,13 @@ func (m *matrix) entries(ctx context.Context, symmetric bool) []entry {
 			return binary.Append(nil, binary.LittleEndian, []int64{int64(m.Height), int64(m.Width)})
 		}},
 		part("weight_packed", &m.codes, checkpoint.I32, m.Height, m.words(m.Width)),
-		part("weight_scale", &m.scales, checkpoint.BF16, m.Height, m.groups()),
+		part("weight_scale", &m.scales, m.scaleType, m.Height, m.groups()),
 		part("weight_zero_point", &m.zeros, checkpoint.I32, m.words(m.Height), m.groups()),
 	}
 	if m.Transposed {
 		entries = []entry{
 			part("weight", &m.codes, checkpoint.I8, m.Width, m.Height),
-			part("weight_scale", &m.scales, checkpoint.BF16, m.groups(), m.Height),
+			part("weight_scale", &m.scales, m.scaleType, m.groups(), m.Height),
 			part("weight_zero_point", &m.zeros, checkpoint.I8, m.groups(), m.Height),
 		}
 	}
@@ -169,7 +174,7 @@ func (m *matrix) quantize(ctx context.Context, symmetric bool) error {
 	if m.Transposed {
 		codeBytes, zeroBytes = m.Height*m.Width, m.Height*m.groups()
 	}
-	m.quantized, m.codes, m.scales = true, make([]byte, codeBytes), make([]byte, 2*m.Height*m.groups())
+	m.quantized, m.codes, m.scales = true, make([]byte, codeBytes), make([]byte, m.scaleType.Size()*m.Height*m.groups())
 	m.zeros = make([]byte, zeroBytes)
 	for from := 0; from < m.Height; from += chunkRows {
 		if err := cmp.Or(context.Cause(ctx), m.quantizeRows(autotp.Range{From: from, To: min(from+chunkRows, m.Height)})); err != nil {
@@ -207,10 +212,10 @@ func (m *matrix) quantizeRows(rows autotp.Range) error {
 		for group := range m.groups() {
 			at := group * m.group / m.layout.Group
 			scale := math.Float32bits(scales[at])
-			if uint16(scale) != 0 {
+			if m.scaleType == checkpoint.BF16 && uint16(scale) != 0 {
 				return fmt.Errorf("tensor %s has a scale that bf16 cannot hold", m.Tensor)
 			}
-			m.putGrid(row, group, uint16(scale>>16), zeros[at])
+			m.putGrid(row, group, scale, zeros[at])
 		}
 	}
 	return nil
@@ -235,13 +240,21 @@ func (m *matrix) putCodes(row int, codes []uint8) {
 	}
 }
 
-func (m *matrix) putGrid(row, group int, scale uint16, zero uint8) {
+func (m *matrix) putScale(index int, bits uint32) {
+	if m.scaleType == checkpoint.F32 {
+		binary.LittleEndian.PutUint32(m.scales[4*index:], bits)
+	} else {
+		binary.LittleEndian.PutUint16(m.scales[2*index:], uint16(bits>>16))
+	}
+}
+
+func (m *matrix) putGrid(row, group int, scale uint32, zero uint8) {
 	if m.Transposed {
-		binary.LittleEndian.PutUint16(m.scales[2*(group*m.Height+row):], scale)
+		m.putScale(group*m.Height+row, scale)
 		m.zeros[group*m.Height+row] = m.signed(zero)
 		return
 	}
-	binary.LittleEndian.PutUint16(m.scales[2*(row*m.groups()+group):], scale)
+	m.putScale(row*m.groups()+group, scale)
 	bit := row * m.bits() // neighbouring rows share a word
 	m.zeros[4*(bit/32*m.groups()+group)+bit%32/8] |= zero << (bit % 8)
 }

@@ -1,0 +1,130 @@
+package cleave_test
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/cleave/cleave"
+	"github.com/cleave/cleave/internal/checkpoint"
+	"github.com/cleave/cleave/internal/testmodel"
+)
+
+func scoreOnce(t *testing.T, dir string, options cleave.Options, ids []int) []float32 {
+	t.Helper()
+	model := open(t, dir, options)
+	defer model.Close()
+	return score(t, model, ids)
+}
+
+func TestQuantizeGivesTheBitsOfQuantizingWhileLoading(t *testing.T) {
+	cases, err := os.ReadDir(conformanceDir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	grids := []cleave.Options{{DType: "int4"}, {DType: "int8"}, {DType: "int4", GroupSize: 32, Symmetric: true}, {DType: "int8", GroupSize: 64, Symmetric: true}}
+	for i, entry := range cases {
+		t.Run(entry.Name(), func(t *testing.T) {
+			from := conformanceDir + entry.Name()
+			ids := testmodel.ReadAnswers(t, from).IDs[:24]
+			for j, options := range []cleave.Options{grids[0], grids[1+i%3]} {
+				to := filepath.Join(t.TempDir(), "new", "folder")
+				options.Warn = func(message string) { options.Symmetric = strings.Contains(message, "symmetrically") }
+				if err := cleave.Quantize(t.Context(), from, to, options); err != nil {
+					t.Fatal(err)
+				}
+				options.Ranks, options.Threads = 1+(i+j)%3, 1
+				got := scoreOnce(t, to, cleave.Options{Ranks: options.Ranks, Threads: 1}, ids)
+				if want := scoreOnce(t, from, options, ids); !slices.Equal(got, want) {
+					t.Errorf("%s on %d ranks differs by %g", options.DType, options.Ranks, testmodel.MaxError(got, want))
+				}
+			}
+		})
+	}
+}
+
+func folderContents(t *testing.T, dir string) map[string]string {
+	t.Helper()
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	contents := map[string]string{}
+	for _, entry := range entries {
+		data, _ := os.ReadFile(filepath.Join(dir, entry.Name())) // a folder counts as empty
+		contents[entry.Name()] = string(data)
+	}
+	return contents
+}
+
+func TestQuantizeWritesCodesAndCopiesTheRest(t *testing.T) {
+	from, to := testmodel.Merge(t, conformanceDir+"llama-gqa"), t.TempDir()
+	tokenizer := testmodel.Merge(t, tinyTokenizerDir)
+	testmodel.WriteJSON(t, filepath.Join(from, "generation_config.json"), map[string]int{"top_k": 7})
+	testmodel.WriteJSON(t, filepath.Join(tokenizer, "chat_template.jinja"), "{{ messages }}")
+	if err := cleave.Quantize(t.Context(), from, to, cleave.Options{Tokenizer: tokenizer}); err != nil {
+		t.Fatal(err)
+	}
+	for _, name := range []string{"tokenizer.json", "chat_template.jinja"} {
+		if got := folderContents(t, to)[name]; got == "" || got != folderContents(t, tokenizer)[name] {
+			t.Errorf("%s was not copied", name)
+		}
+	}
+	if model := open(t, to, cleave.Options{}); model.Defaults().TopK != 7 || model.Info().DType != "int4" {
+		t.Errorf("top_k %d in %s", model.Defaults().TopK, model.Info().DType)
+	}
+	files, err := checkpoint.Open(to)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer files.Close()
+	for name, shape := range map[string][]int{"model.layers.0.mlp.up_proj.weight_packed": {136, 96 / 8}, "lm_head.weight_packed": {211, 96 / 4}} {
+		if tensor, _ := files.Tensor(name); !slices.Equal(tensor.Shape, shape) {
+			t.Errorf("%s has shape %v, want %v", name, tensor.Shape, shape)
+		}
+	}
+	if err := cleave.Quantize(t.Context(), to, t.TempDir(), cleave.Options{}); !errors.Is(err, cleave.ErrUnsupported) {
+		t.Errorf("quantizing twice: %v", err)
+	}
+}
+
+func TestQuantizeOverwritesNothing(t *testing.T) {
+	from, link := testmodel.Merge(t, conformanceDir+"opt"), filepath.Join(t.TempDir(), "link")
+	if err := os.Symlink(from, link); err != nil {
+		t.Fatal(err)
+	}
+	before := folderContents(t, from)
+	for _, to := range []string{from, link, from + "/missing/..", from + "/config.json", testmodel.Merge(t, tinyTokenizerDir)} {
+		if err := cleave.Quantize(t.Context(), from, to, cleave.Options{}); err == nil {
+			t.Errorf("wrote to %s", to)
+		}
+	}
+	if !maps.Equal(folderContents(t, from), before) {
+		t.Error("the input changed")
+	}
+}
+
+// Nothing has a name while it is written, so a killed process leaves nothing either.
+func TestQuantizeShowsNothingUntilItIsDone(t *testing.T) {
+	parent := t.TempDir()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	err := cleave.Quantize(ctx, conformanceDir+"opt", filepath.Join(parent, "out"), cleave.Options{Progress: func(_ string, done, total int64) {
+		for name := range folderContents(t, parent) {
+			if !strings.HasSuffix(name, ".partial") { // where the file system has no unnamed files
+				t.Errorf("%s is there after %d bytes", name, done)
+			}
+		}
+		if done > total/2 {
+			cancel()
+		}
+	}})
+	if left := folderContents(t, parent); !errors.Is(err, context.Canceled) || len(left) > 0 {
+		t.Errorf("got %v, and %d files", err, len(left))
+	}
+}

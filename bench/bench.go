@@ -139,7 +139,7 @@ func medianProfile(rounds []round, of func(round) phase) map[string]float64 {
 func summarize(info cleave.Info, plan cleave.Plan, o Options, rounds []round) Result {
 	// Rank 0 counts its work, and each other rank's is in proportion to its weights.
 	allRanks := 0.0
-	for _, held := range plan.Ranks {
+	for _, held := range plan.Ranks[:probedRanks(info)] {
 		allRanks += float64(held.WeightBytes) / float64(plan.Ranks[0].WeightBytes)
 	}
 	result := Result{

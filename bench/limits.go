@@ -2,12 +2,14 @@ package bench
 
 import (
 	"errors"
+	"os"
 	"runtime"
 	"sync"
 	"time"
 
 	"github.com/cleave/cleave"
 	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/launch"
 	"github.com/cleave/cleave/internal/rank"
 	"github.com/cleave/cleave/internal/topology"
 )
@@ -24,7 +26,17 @@ var formats = map[string]cpukernels.Format{
 	"fp32": cpukernels.F32, "fp16": cpukernels.F16, "bf16": cpukernels.BF16, "int8": cpukernels.Int8, "int4": cpukernels.Int4,
 }
 
+// probedRanks counts the ranks whose cores this process can use. A launcher's other ranks may be on
+// other hosts or outside its mask, so there the shares are rank 0's.
+func probedRanks(info cleave.Info) int {
+	if _, launched, _ := launch.JobFromEnv(os.Getenv); launched {
+		return 1
+	}
+	return info.Ranks
+}
+
 func startProbes(info cleave.Info) (*probes, error) {
+	info.Ranks = probedRanks(info)
 	// Several times a large cache, and 32 MB for each thread of a machine with many.
 	const leastBytes, bytesPerThread = 1 << 30, 32 << 20
 	machine, err := topology.Read()

@@ -28,7 +28,6 @@ const (
 	coreFile   = "libccl.so.1"
 	pluginFile = "libccl_legacy_cpu.so"
 	fabricFile = "libfabric.so.1"
-	stderrFD   = 2
 	// checkoutRoot is where `make test` installs oneCCL.
 	checkoutRoot = ".tools/oneccl"
 	installHint  = "run cleave's scripts/install-oneccl.sh DIR and set CCL_ROOT=DIR"
@@ -43,7 +42,8 @@ type Library struct {
 // LoadOneCCL loads oneCCL, once, from $CCL_ROOT if that is set. Otherwise it looks in .tools/oneccl
 // beside the executable, in the active virtual or conda environment, and in the executable's prefix.
 //
-// oneCCL logs to C's stdout, so from then on whatever C code prints there goes to stderr.
+// oneCCL logs to C++'s cout and cerr, which are silenced from then on unless $CCL_LOG_LEVEL is set.
+// Whatever C or C++ code still prints on stdout goes to stderr.
 func LoadOneCCL() (Library, error) { return loadOnce() }
 
 var loadOnce = sync.OnceValues(func() (Library, error) {
@@ -64,7 +64,6 @@ func load() (Library, error) {
 	setVariable("HFI_NO_BACKTRACE", "1")
 	setVariable("CCL_PLUGIN", filepath.Join(dir, pluginFile))
 	setDefault("CCL_LOG_LEVEL", "error")
-	C.oneccl_divert_output(stderrFD)
 
 	runtime.LockOSThread() // the loader's complaint belongs to the thread
 	defer runtime.UnlockOSThread()
@@ -73,6 +72,7 @@ func load() (Library, error) {
 	if complaint := C.oneccl_load(cString(api), cString(core)); complaint != nil {
 		return Library{}, fmt.Errorf("%s; %s", C.GoString(complaint), installHint)
 	}
+	C.oneccl_divert_output(C.bool(os.Getenv("CCL_LOG_LEVEL") == ""))
 	fabric := cmp.Or(os.Getenv("CCL_OFI_LIBRARY_PATH"), existing(dir, fabricFile))
 	if fabric != "" {
 		setVariable("CCL_OFI_LIBRARY_PATH", fabric)
@@ -113,18 +113,6 @@ func existing(parts ...string) string {
 		return ""
 	}
 	return path
-}
-
-// muteStartUp drops the warning that oneCCL gives about our log level, unless the user chose one.
-func muteStartUp() (restore func()) {
-	null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
-	if err == nil && os.Getenv("CCL_LOG_LEVEL") == "" {
-		C.oneccl_divert_output(C.int(null.Fd()))
-	}
-	return func() {
-		C.oneccl_divert_output(stderrFD)
-		null.Close()
-	}
 }
 
 func readVersion() (string, error) {

@@ -5,12 +5,16 @@
 #include <errno.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
 #include <time.h>
+#include <unistd.h>
 
 // oneCCL's own header needs a C++ compiler.
-enum { TYPE_UINT8 = 1, TYPE_FLOAT32 = 7, OP_SUM = 0 };
+enum { TYPE_UINT8 = 1, TYPE_FLOAT32 = 7, OP_SUM = 0, GENERIC_ERROR = 1 };
 typedef struct {
 	char bytes[ONECCL_ID_BYTES];
 } unique_id;
@@ -26,12 +30,31 @@ static struct {
 	const char *(*GetErrorString)(int);
 } api;
 
+static void *library;
+
+// The threads that oneCCL starts inherit this name from ours.
+static const char thread_name[16] = "cleave-oneccl";
+static atomic_bool crashed;
+static void (*earlier_terminate)(void);
+
+// oneCCL's worker calls std::terminate when a connection breaks. Parking that thread keeps the
+// process alive to say which rank was lost.
+static void on_terminate(void) {
+	char name[sizeof thread_name] = "";
+	prctl(PR_GET_NAME, name);
+	if (strcmp(name, thread_name) != 0) earlier_terminate();
+	crashed = true;
+	for (;;) pause();
+}
+
 const char *oneccl_preload(const char *path) { return dlopen(path, RTLD_NOW) ? NULL : dlerror(); }
 
 const char *oneccl_load(const char *api_path, const char *core_path) {
 	// The GPU core has the same soname. Once ours is loaded, the plugin cannot pick that one.
-	void *library = dlopen(api_path, RTLD_NOW);
+	library = dlopen(api_path, RTLD_NOW);
 	if (!library || !dlopen(core_path, RTLD_NOW)) return dlerror();
+	void (*(*set_terminate)(void (*)(void)))(void) = dlsym(library, "_ZSt13set_terminatePFvvE");
+	if (set_terminate) earlier_terminate = set_terminate(on_terminate);
 #define FIND(name) (*(void **)&api.name = dlsym(library, "oneccl" #name))
 	if (FIND(GetVersion) && FIND(GetUniqueId) && FIND(CommInitRank) && FIND(AllReduce) && FIND(AllGather) &&
 	    FIND(Broadcast) && FIND(CommDestroy) && FIND(GetErrorString)) {
@@ -40,13 +63,23 @@ const char *oneccl_load(const char *api_path, const char *core_path) {
 	return dlerror();
 }
 
-void oneccl_divert_output(int fd) {
+// Does `stream.clear(std::ios::badbit)`, after which the stream writes nothing.
+static void mute_stream(const char *symbol) {
+	enum { BADBIT = 1, VIRTUAL_BASE_SLOT = -3 }; // of the Itanium C++ ABI
+	void (*clear)(void *ios, int state) = dlsym(library, "_ZNSt9basic_iosIcSt11char_traitsIcEE5clearESt12_Ios_Iostate");
+	char *stream = dlsym(library, symbol);
+	if (clear && stream) clear(stream + (*(ptrdiff_t **)stream)[VIRTUAL_BASE_SLOT], BADBIT);
+}
+
+void oneccl_divert_output(bool mute) {
 #ifdef __GLIBC__ // oneCCL loads with no other C library
 	fflush(stdout);
-	stdout->_fileno = fd;
-#else
-	(void)fd;
+	stdout->_fileno = STDERR_FILENO;
 #endif
+	if (mute) {
+		mute_stream("_ZSt4cout");
+		mute_stream("_ZSt4cerr");
+	}
 }
 
 static int perform(oneccl_end *end) {
@@ -65,6 +98,7 @@ static int perform(oneccl_end *end) {
 
 static void *serve(void *argument) {
 	oneccl_end *end = argument;
+	prctl(PR_SET_NAME, thread_name);
 	for (int leaving = 0; !leaving;) {
 		while (sem_wait(&end->requested)) continue;
 		leaving = end->operation == ONECCL_LEAVE;
@@ -108,7 +142,7 @@ int oneccl_wait(oneccl_end *end, long wait_ms) {
 	long ns = until.tv_nsec + wait_ms * 1000000;
 	until.tv_sec += ns / 1000000000, until.tv_nsec = ns % 1000000000;
 	while (sem_timedwait(&end->answered, &until)) {
-		if (errno != EINTR) return ONECCL_PENDING;
+		if (errno != EINTR) return crashed ? GENERIC_ERROR : ONECCL_PENDING;
 	}
 	return end->result;
 }

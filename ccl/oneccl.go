@@ -116,7 +116,6 @@ func startOneCCL(rank, size int, timeout time.Duration) (*oneCCL, error) {
 }
 
 func (o *oneCCL) join(config OneCCL) error {
-	defer muteStartUp()()
 	id := o.stage(C.ONECCL_ID_BYTES)
 	clear(id)
 	if config.Rank == 0 {
@@ -217,7 +216,7 @@ func (o *oneCCL) err() error { return context.Cause(o.failed) }
 // close leaves the end to a thread that may still be using it.
 func (o *oneCCL) close() error {
 	const leaveMilliseconds = 1000
-	if o.end != nil && !o.lost && C.oneccl_call(o.end, C.ONECCL_LEAVE, 0, 0, leaveMilliseconds) != C.ONECCL_PENDING {
+	if o.end != nil && !o.lost && C.oneccl_call(o.end, C.ONECCL_LEAVE, 0, 0, leaveMilliseconds) == 0 {
 		C.oneccl_free(o.end)
 	}
 	o.end, o.staging = nil, nil

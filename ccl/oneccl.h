@@ -4,6 +4,7 @@
 #define CCL_ONECCL_H
 
 #include <semaphore.h>
+#include <stdbool.h>
 #include <stddef.h>
 
 enum { ONECCL_ID_BYTES = 4096, ONECCL_PENDING = -1 };
@@ -33,8 +34,9 @@ typedef struct {
 const char *oneccl_preload(const char *path);
 const char *oneccl_load(const char *api, const char *core);
 
-// Sends what C and C++ code prints on stdout to a descriptor. Go's os.Stdout is not affected.
-void oneccl_divert_output(int fd);
+// Sends what C and C++ code prints on stdout to stderr, and with mute drops C++'s cout and cerr.
+// Go's os.Stdout is not affected.
+void oneccl_divert_output(bool mute);
 
 // The thread inherits the caller's CPUs. Returns NULL, with errno set, if it cannot start.
 oneccl_end *oneccl_start(int rank, int size);

@@ -46,7 +46,17 @@ func value(round, rank, i int) float32 {
 	return float32((round*31+rank*17+i*7)%1001-500) / float32(3+rank)
 }
 
-func allReduce(c *ccl.Comm, round, n int) error {
+// An order lists groups of ranks. A sum adds up each group, and then the groups' sums.
+type order [][]int
+
+func rankOrder(size int) (o order) {
+	for rank := range size {
+		o = append(o, []int{rank})
+	}
+	return o
+}
+
+func allReduce(c *ccl.Comm, o order, round, n int) error {
 	x := make([]float32, n)
 	for i := range x {
 		x[i] = value(round, c.Rank(), i)
@@ -56,8 +66,12 @@ func allReduce(c *ccl.Comm, round, n int) error {
 	}
 	for i, got := range x {
 		var want float32
-		for rank := range c.Size() {
-			want += value(round, rank, i)
+		for _, ranks := range o {
+			var part float32
+			for _, rank := range ranks {
+				part += value(round, rank, i)
+			}
+			want += part
 		}
 		if got != want {
 			return fmt.Errorf("all-reduce %d: element %d of %d is %v, want %v", round, i, n, got, want)
@@ -113,7 +127,7 @@ func broadcast(c *ccl.Comm, round, n, root int) error {
 }
 
 // mixedCollectives runs collectives back to back, while each rank dawdles on its own schedule.
-func mixedCollectives(c *ccl.Comm, rounds int) error {
+func mixedCollectives(c *ccl.Comm, o order, rounds int) error {
 	shared, own := rand.New(rand.NewPCG(1, 1)), rand.New(rand.NewPCG(2, uint64(c.Rank())))
 	for round := range rounds {
 		switch luck := own.IntN(1000); {
@@ -130,7 +144,7 @@ func mixedCollectives(c *ccl.Comm, rounds int) error {
 		var err error
 		switch shared.IntN(3) {
 		case 0:
-			err = allReduce(c, round, n)
+			err = allReduce(c, o, round, n)
 		case 1:
 			err = allGather(c, round, n, shared)
 		default:
@@ -144,14 +158,16 @@ func mixedCollectives(c *ccl.Comm, rounds int) error {
 }
 
 func TestHundredThousandCollectivesAreExact(t *testing.T) {
-	onEveryRank(t, group(t, 3, 2*time.Microsecond), func(c *ccl.Comm) error { return mixedCollectives(c, 100_000) })
+	onEveryRank(t, group(t, 3, 2*time.Microsecond), func(c *ccl.Comm) error { return mixedCollectives(c, rankOrder(3), 100_000) })
+}
+
+func smallAndLarge(c *ccl.Comm, o order, rounds int) error {
+	return errors.Join(mixedCollectives(c, o, rounds), allReduce(c, o, 0, 70_001), broadcast(c, 0, 70_001, c.Size()-1))
 }
 
 func TestAnyRankCount(t *testing.T) {
 	for _, size := range []int{1, 2, 5, 16} {
-		onEveryRank(t, group(t, size, 0), func(c *ccl.Comm) error {
-			return errors.Join(mixedCollectives(c, 300), allReduce(c, 0, 70_001), broadcast(c, 0, 70_001, size-1))
-		})
+		onEveryRank(t, group(t, size, 0), func(c *ccl.Comm) error { return smallAndLarge(c, rankOrder(size), 300) })
 	}
 }
 

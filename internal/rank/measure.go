@@ -77,7 +77,7 @@ func (m *member) measure(options Options) ([]Latency, error) {
 func roomInDevShm(ranks int) bool {
 	const bytesPerRank = 32 << 20
 	var stat unix.Statfs_t
-	return unix.Statfs("/dev/shm", &stat) == nil && int64(stat.Bavail)*int64(stat.Bsize) >= int64(ranks)*bytesPerRank
+	return unix.Statfs("/dev/shm", &stat) == nil && int64(stat.Bavail)*stat.Bsize >= int64(ranks)*bytesPerRank
 }
 
 // timeSizes returns when every rank is through.

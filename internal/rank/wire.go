@@ -2,7 +2,6 @@ package rank
 
 import (
 	"encoding/binary"
-	"encoding/json"
 	"slices"
 	"unsafe"
 
@@ -38,20 +37,6 @@ func (w *wire) share(comm *ccl.Comm) ([]byte, error) {
 }
 
 func (w *wire) begin() { w.message = append(w.message[:0], 0, 0, 0, 0) }
-
-// shareJSON copies the leader's v to the other ranks'.
-func (w *wire) shareJSON(comm *ccl.Comm, v any) error {
-	data, err := json.Marshal(v)
-	if err != nil {
-		return err
-	}
-	w.begin()
-	w.message = append(w.message, data...)
-	if data, err = w.share(comm); err != nil || comm.Rank() == 0 {
-		return err
-	}
-	return json.Unmarshal(data, v)
-}
 
 // shareStep copies the leader's step to the other ranks'.
 func (w *wire) shareStep(comm *ccl.Comm, s *backend.Step) error {

@@ -77,8 +77,9 @@ func (r *repository) fetchCompanions(ctx context.Context) (map[string]string, er
 	} else if path != "" {
 		paths["generation_config.json"] = path
 	}
-	source, err := r, error(nil)
+	source := r
 	if name := cmp.Or(r.options.Tokenizer, r.name); name != r.name {
+		var err error
 		if source, err = openRepository(ctx, name, r.options); err != nil {
 			return nil, fmt.Errorf("tokenizer: %w", err)
 		}

@@ -82,7 +82,7 @@ func (f *modelFlags) applyConfig(flags *pflag.FlagSet, o *cleave.Options) error 
 	if err != nil {
 		return err
 	}
-	if len(unused) > 0 {
+	if len(unused) > 0 && launchedRank() == 0 {
 		f.bars.warn(fmt.Sprintf("%s: unused keys: %s", f.config, strings.Join(unused, ", ")))
 	}
 	if length, _ := flags.GetInt("max-length"); config.MaxContext > 0 { // 0 where a command lacks the flag

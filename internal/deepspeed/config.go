@@ -7,7 +7,6 @@ import (
 	"math"
 
 	"github.com/cleave/cleave/autotp"
-	"github.com/cleave/cleave/internal/jsonfile"
 	"github.com/cleave/cleave/internal/weights"
 )
 
@@ -27,13 +26,9 @@ const quantization = "weight_quantization.quantized_initialization"
 
 // Read reads a config for training or for init_inference.
 func Read(path string) (Config, error) {
-	var values any
-	if err := jsonfile.Read(path, &values); err != nil {
+	root, err := readObject(path)
+	if err != nil {
 		return Config{}, err
-	}
-	root, ok := values.(map[string]any)
-	if !ok {
-		return Config{}, fmt.Errorf("%s: want a JSON object", path)
 	}
 	f := &file{root: root, used: map[string]bool{}}
 	c := Config{DType: f.dtype(), Ranks: f.ranks()}

@@ -27,6 +27,7 @@ func TestRead(t *testing.T) {
 		want Config
 	}{
 		{``, Config{}},
+		{"// two sockets\n\"mp_size\": 2,\n", Config{Ranks: 2}},
 		{`"fp16": {"enabled": true, "loss_scale": 0}, "optimizer": {"type": "Adam"}`, Config{DType: "fp16", Unused: []string{"fp16.loss_scale", "optimizer"}}},
 		{`"bfloat16": {"enabled": "true"}, "fp16": {"enabled": false}`, Config{DType: "bf16"}},
 		{`"bf16": {"enabled": "auto"}, "dtype": "auto", "tp": {"tp_size": "auto"}, "checkpoint": null`, Config{}},
@@ -60,7 +61,8 @@ func TestErrorsNameTheKey(t *testing.T) {
 		{`"max_out_tokens": 1.5`, "max_out_tokens 1.5"},
 		{`"replace_with_kernel_inject": 3`, "replace_with_kernel_inject"},
 		{`"checkpoint": "shards.json"`, "checkpoint"},
-		{"\n\"mp_size\": 2,", "line 2"},
+		{"\n\"mp_size\" 2", "line 2"},
+		{`"mp_size": 2, "mp_size": 4`, "mp_size"},
 	} {
 		if _, err := readText(t, "{"+c[0]+"}"); err == nil || !strings.Contains(err.Error(), c[1]) || !strings.Contains(err.Error(), "ds.json") {
 			t.Errorf("%s: got %v, want an error with %q", c[0], err, c[1])

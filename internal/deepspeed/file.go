@@ -1,6 +1,7 @@
 package deepspeed
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -10,6 +11,9 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/hjson/hjson-go/v4"
+
+	"github.com/cleave/cleave/internal/textfile"
 	"github.com/cleave/cleave/models"
 )
 
@@ -19,6 +23,28 @@ type file struct {
 	// used has the keys that were asked for and found, and their sections.
 	used map[string]bool
 	err  error
+}
+
+// readObject reads Hjson, as DeepSpeed does: JSON in which comments and trailing commas are allowed.
+func readObject(path string) (map[string]any, error) {
+	const maxSize = 1 << 20
+	data, err := textfile.Read(path, maxSize)
+	if err != nil {
+		return nil, err
+	}
+	options := hjson.DefaultDecoderOptions()
+	options.DisallowDuplicateKeys = true
+	var value any
+	if err := hjson.UnmarshalWithOptions(data, &value, options); err != nil {
+		message, _, _ := strings.Cut(err.Error(), " >>>") // the rest quotes the file
+		return nil, fmt.Errorf("%s: %s", path, strings.Join(strings.Fields(message), " "))
+	}
+	// Hjson needs no braces, which would let an empty file or YAML pass.
+	root, ok := value.(map[string]any)
+	if !ok || !bytes.Contains(data, []byte("{")) {
+		return nil, fmt.Errorf("%s: want a JSON object", path)
+	}
+	return root, nil
 }
 
 func (f *file) failf(format string, args ...any) {

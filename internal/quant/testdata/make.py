@@ -122,7 +122,9 @@ def autoawq(group: int) -> Packer:
 
 
 def compressed_group(grid: Grid, layout: str, targets: list[str], **more: Any) -> Json:
-    strategy = {"strategy": "channel"} if grid.group == -1 else {"strategy": "group", "group_size": grid.group}
+    strategy = (
+        {"strategy": "channel"} if grid.group == -1 else {"strategy": "group", "group_size": grid.group}
+    )
     order = {"actorder": "group"} if grid.act_order else {}
     weights = {"num_bits": grid.bits, "symmetric": grid.symmetric} | strategy | order
     scheme = importlib.import_module("compressed_tensors.quantization").QuantizationScheme
@@ -185,6 +187,7 @@ def cases() -> dict[str, Case]:
     packed, plain_int = "pack-quantized", "int-quantized"
     per_token = {"num_bits": 8, "strategy": "token", "dynamic": True}
     overrides = {r"-:.*\.o_proj": {}, r"+:.*\.w2": {"bits": 8, "group_size": 32}, r".*\.w[23]": {}}
+    second, rows8 = gptqmodel(narrow, 2), compressed_tensors(any8, packed)
     return {
         "autogptq-symmetric": Case(llama, gptq(plain), {".0.": auto_gptq(plain)}),
         "autogptq-channel-conv1d": Case(gpt2, gptq(channel), {".0.": auto_gptq(channel)}),
@@ -193,8 +196,7 @@ def cases() -> dict[str, Case]:
         "gptqmodel-v2-experts": Case(
             moe,
             gptq(narrow, checkpoint_format="gptq_v2", lm_head=True, dynamic=overrides),
-            {"o_proj": None, ".gate": None, "w2": gptqmodel(bytes32, 2)}
-            | dict.fromkeys([".0.", "lm_head"], gptqmodel(narrow, 2)),
+            {"o_proj": None, ".gate": None, "w2": gptqmodel(bytes32, 2), ".0.": second, "lm_head": second},
         ),
         "awq-experts": Case(
             moe,
@@ -217,8 +219,7 @@ def cases() -> dict[str, Case]:
                 compressed_group(plain, packed, ["Linear"]),
                 compressed_group(any8, packed, ["lm_head", "re:.*up_proj", "Embedding"]),
             ),
-            dict.fromkeys(["lm_head", "up_proj", "embed"], compressed_tensors(any8, packed))
-            | {".0.": compressed_tensors(plain, packed)},
+            {"lm_head": rows8, "up_proj": rows8, "embed": rows8, ".0.": compressed_tensors(plain, packed)},
         ),
         "compressed-w8a8": Case(
             bloom,

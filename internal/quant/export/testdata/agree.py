@@ -49,7 +49,7 @@ def main() -> int:
             try:
                 worst = difference(args.cleave, model, args.flags.split(), folder)
                 passed, note = worst <= TOLERANCE, f"largest difference {worst:.1e}"
-            except Exception as error:  # transformers raises all kinds
+            except Exception as error:  # noqa: BLE001 (transformers raises all kinds)
                 passed, note = False, repr(error)[:300]
         failures += not passed
         print("ok  " if passed else "FAIL", model, note, flush=True)

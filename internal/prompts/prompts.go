@@ -55,7 +55,7 @@ func Whole(r io.Reader, name string) (Entry, error) {
 }
 
 // Lines yields a prompt for each line that is not blank, without the white space around it. The
-// file is JSON Lines if its name says so or if its first line is an object with a prompt in it.
+// file is JSON Lines if its name says so or if its first line is a JSON object.
 func Lines(r io.Reader, name string) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
 		scanner := bufio.NewScanner(textfile.NewReader(r))
@@ -69,10 +69,7 @@ func Lines(r io.Reader, name string) iter.Seq2[Entry, error] {
 			if len(line) == 0 {
 				continue
 			}
-			if !found && line[0] == '{' {
-				_, err := parseJSON(line)
-				isJSON = isJSON || err == nil
-			}
+			isJSON = isJSON || !found && line[0] == '{' && jsonfile.Unmarshal(line, new(any)) == nil
 			entry, err := Entry{Text: string(line)}, checkText(line)
 			if found = true; isJSON && err == nil {
 				entry, err = parseJSON(line)
@@ -130,7 +127,8 @@ func parseJSON(line []byte) (Entry, error) {
 		}
 	}
 	var entry Entry
-	if value[0] == '"' && json.Unmarshal(value, &entry.Text) == nil || value[0] == '[' && json.Unmarshal(value, &entry.IDs) == nil {
+	isList := value[0] == '[' && !bytes.Contains(value, []byte("null")) // which would read as id 0
+	if value[0] == '"' && json.Unmarshal(value, &entry.Text) == nil || isList && json.Unmarshal(value, &entry.IDs) == nil {
 		return entry, nil
 	}
 	return Entry{}, fmt.Errorf("want a string, a list of token ids, or an object with one under %s", strings.Join(promptKeys, ", "))

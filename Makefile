@@ -1,0 +1,38 @@
+TOOLS := $(CURDIR)/.tools
+GOLANGCI_LINT := $(TOOLS)/golangci-lint-2.12.2
+PYTHON_TOOLS := $(TOOLS)/python/bin
+SHELL_SCRIPTS := $(wildcard scripts/*.sh) .ci/run .ci/isa/check
+
+.PHONY: build test lint check-isa clean
+
+build:
+	go build -o cleave ./cmd/cleave
+
+# Without oneCCL its tests are skipped, except in CI, where they fail.
+test:
+	-scripts/install-oneccl.sh $(TOOLS)/oneccl
+	go test -timeout 15m ./...
+
+lint: $(GOLANGCI_LINT) $(PYTHON_TOOLS)/mypy
+	go vet ./...
+	$(GOLANGCI_LINT) run
+	for source in cpukernels/*.c cpukernels/internal/*/*.c ccl/*.c; do \
+		$(CC) -std=c11 -Wall -Wextra -Wno-psabi -Werror -fsyntax-only -Icpukernels $$source || exit; \
+	done
+	shellcheck $(SHELL_SCRIPTS)
+	$(PYTHON_TOOLS)/ruff check .
+	for folder in $$(dirname $$(git ls-files '*.py') | sort -u); do $(PYTHON_TOOLS)/mypy $$folder/*.py || exit; done
+
+check-isa:
+	.ci/isa/check
+
+clean:
+	rm -rf cleave $(TOOLS)
+
+$(GOLANGCI_LINT):
+	GOBIN=$(TOOLS) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
+	mv $(TOOLS)/golangci-lint $@
+
+$(PYTHON_TOOLS)/mypy:
+	python3 -m venv $(TOOLS)/python
+	$(PYTHON_TOOLS)/pip install --quiet ruff==0.17.8 mypy==2.5.0

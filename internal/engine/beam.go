@@ -92,7 +92,7 @@ func (b *beamSearch) consume(s *scheduler, seq *sequence, _ int, row logits) {
 		b.extensions = append(b.extensions, e)
 	}
 	if b.waiting--; b.waiting == 0 {
-		b.advance(&s.pages)
+		b.advance(s.pages)
 	}
 }
 
@@ -115,7 +115,7 @@ func (b *beamSearch) advance(pages *pages) {
 		}
 		pages.release(child.seq)
 		if place < b.Beams.Count {
-			output := Output{child.seq.tokens[len(b.Prompt):], child.logprobs, finish}
+			output := Output{IDs: child.seq.tokens[len(b.Prompt):], Logprobs: child.logprobs, Finish: finish}
 			b.finished = append(b.finished, hypothesis{output, b.normalized(e.score, generated)})
 		}
 	}
@@ -134,7 +134,7 @@ func (b *beamSearch) advance(pages *pages) {
 	case len(b.finished) == 0:
 		b.job.fail(errNoToken)
 	default:
-		b.job.emit(b.finished[0].IDs, b.finished[0].Logprobs, b.finished[0].Finish)
+		b.job.emit(b.finished[0].Output)
 	}
 }
 

@@ -43,6 +43,7 @@ type Engine struct {
 	arrivals []*job
 	err      error
 	work     backend.Work
+	load     Load
 }
 
 // Start calls open on the thread that will run the steps, which ends with the engine.
@@ -68,13 +69,15 @@ func Start(open func() (Runner, Limits, error)) (*Engine, error) {
 
 func (e *Engine) serve(s *scheduler) {
 	for {
-		e.mu.Lock()
-		s.jobs, e.arrivals = append(s.jobs, e.arrivals...), nil
-		err := e.err
-		e.mu.Unlock()
+		exclusive, err := e.admit(s)
 		if err != nil {
 			s.failAll(err)
 			return
+		}
+		if exclusive != nil {
+			s.pages.trimIdle(0)
+			exclusive.fail(exclusive.exclusive())
+			continue
 		}
 		if len(s.jobs) == 0 {
 			<-e.wake
@@ -115,6 +118,23 @@ func (e *Engine) Work() backend.Work {
 	return e.work
 }
 
+// A Load is what an engine holds between two steps.
+type Load struct {
+	// Requests are running or waiting, and hold UsedPages.
+	Requests, UsedPages int
+	// ReusedTokens is a running total of the tokens that cached prefixes have saved.
+	ReusedTokens int64
+}
+
+// Load returns the load before the latest step.
+func (e *Engine) Load() Load {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	load := e.load
+	load.Requests += len(e.arrivals)
+	return load
+}
+
 // Close fails the open requests and frees the runner.
 func (e *Engine) Close() {
 	e.fail(ErrClosed)
@@ -122,18 +142,23 @@ func (e *Engine) Close() {
 	<-e.ended
 }
 
+func (e *Engine) enqueue(ctx context.Context, j *job) error {
+	j.ready = make(chan struct{}, 1)
+	defer notify(e.wake)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	err := cmp.Or(context.Cause(ctx), e.err)
+	if err == nil {
+		e.arrivals = append(e.arrivals, j)
+	}
+	return err
+}
+
 // submit runs a job and yields its output as it comes. Leaving early cancels the job.
 func (e *Engine) submit(ctx context.Context, j *job) iter.Seq2[Output, error] {
 	return func(yield func(Output, error) bool) {
-		j.ready = make(chan struct{}, 1)
 		defer j.cancelled.Store(true)
-		e.mu.Lock()
-		err := cmp.Or(context.Cause(ctx), e.err)
-		if err == nil {
-			e.arrivals = append(e.arrivals, j)
-		}
-		e.mu.Unlock()
-		notify(e.wake)
+		err := e.enqueue(ctx, j)
 		for err == nil {
 			select {
 			case <-ctx.Done():

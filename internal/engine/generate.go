@@ -18,6 +18,8 @@ type Request struct {
 	// Sampling is nil to take the best token.
 	Sampling *Sampling
 	Beams    Beams
+	// TopLogprobs is the number of alternatives to report at each token. A beam search reports none.
+	TopLogprobs int
 }
 
 // finish says why a sequence ends with these tokens, or is empty if it does not.
@@ -75,18 +77,26 @@ func followOne(j *job, r *Request) func(*scheduler, *sequence, int, logits) {
 			return
 		}
 		seq.tokens = append(seq.tokens, id)
-		j.emit([]int{id}, []float32{row.logprob(id)}, r.finish(seq.tokens))
+		output := Output{IDs: []int{id}, Logprobs: []float32{row.logprob(id)}, Finish: r.finish(seq.tokens)}
+		if r.TopLogprobs > 0 {
+			top := make([]Alternative, 0, r.TopLogprobs)
+			for _, c := range s.sampler.best(row.values, r.TopLogprobs) {
+				top = append(top, Alternative{c.id, row.logprob(c.id)})
+			}
+			output.Top = [][]Alternative{top}
+		}
+		j.emit(output)
 	}
 }
 
 // Score returns the log-probability of each of ids but the first, of which there are at least two.
 func (e *Engine) Score(ctx context.Context, ids []int) ([]float32, error) {
 	// The last token's logits go unused, but a rotary embedding may depend on the full length.
-	j := &job{sequences: []*sequence{{tokens: slices.Clone(ids)}}}
+	j := &job{sequences: []*sequence{{tokens: slices.Clone(ids), private: true}}}
 	var logprobs []float32
 	j.consume = func(_ *scheduler, seq *sequence, position int, row logits) {
 		if logprobs = append(logprobs, row.logprob(seq.tokens[position+1])); position+2 == len(seq.tokens) {
-			j.emit(seq.tokens[1:], logprobs, FinishLength)
+			j.emit(Output{IDs: seq.tokens[1:], Logprobs: logprobs, Finish: FinishLength})
 		}
 	}
 	var all []float32

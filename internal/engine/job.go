@@ -18,8 +18,16 @@ type Output struct {
 	IDs []int
 	// Logprobs are those of IDs, from the unmodified logits.
 	Logprobs []float32
+	// Top has, for each of IDs, the Request.TopLogprobs likeliest tokens.
+	Top [][]Alternative
 	// Finish is set on the last Output.
 	Finish string
+}
+
+// An Alternative is a token that could have come.
+type Alternative struct {
+	ID      int
+	Logprob float32
 }
 
 // A job is a request inside the engine.
@@ -27,6 +35,8 @@ type job struct {
 	sequences []*sequence
 	// consume takes the logits that follow token `position` of a sequence.
 	consume func(s *scheduler, seq *sequence, position int, row logits)
+	// exclusive, if set, is all that the job does.
+	exclusive func() error
 	// done is for the engine's goroutine alone.
 	done      bool
 	cancelled atomic.Bool
@@ -38,11 +48,11 @@ type job struct {
 	ready  chan struct{}
 }
 
-func (j *job) emit(ids []int, logprobs []float32, finish string) {
+func (j *job) emit(more Output) {
 	j.mu.Lock()
-	j.output = Output{append(j.output.IDs, ids...), append(j.output.Logprobs, logprobs...), finish}
+	j.output = Output{append(j.output.IDs, more.IDs...), append(j.output.Logprobs, more.Logprobs...), append(j.output.Top, more.Top...), more.Finish}
 	j.mu.Unlock()
-	j.done = finish != ""
+	j.done = more.Finish != ""
 	notify(j.ready)
 }
 

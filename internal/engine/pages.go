@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"container/list"
 	"slices"
 
 	"github.com/cleave/cleave/internal/backend"
@@ -14,45 +15,76 @@ type sequence struct {
 	pages  []int32
 	// wanted is the first token whose logits have yet to be consumed. At len(tokens) the sequence rests.
 	wanted int
-	// length is the length for which the cached positions were encoded.
-	length int
+	// encoding counts the rotary switches that the sequence had passed when its cache was computed.
+	encoding int
+	// named pages are known by their contents, and digest is that of the last of them.
+	named  int
+	digest digest
+	// private sequences neither reuse prefixes nor leave any.
+	private bool
 }
 
-// pages counts the sequences that hold each page of the KV cache. Beams share the pages of their
+// pages counts the sequences that hold each page of the KV cache. Sequences share the pages of their
 // common past, and a shared page is copied before it is written.
 type pages struct {
 	limit   int
 	holders []int32
 	// free is a stack, so that memory which has been touched is used again first.
 	free []int32
+	prefixes
 }
 
-func (p *pages) available() int { return len(p.free) + p.limit - len(p.holders) }
+func newPages(limit int) *pages {
+	return &pages{limit: limit, prefixes: prefixes{pageOf: map[digest]int32{}, digestOf: map[int32]digest{}, idleAt: map[int32]*list.Element{}}}
+}
+
+func (p *pages) available() int { return len(p.free) + p.idle.Len() + p.limit - len(p.holders) }
 
 func (p *pages) take() int32 {
 	if len(p.free) == 0 {
-		p.holders = append(p.holders, 1)
-		return int32(len(p.holders) - 1)
+		if len(p.holders) < p.limit {
+			p.holders = append(p.holders, 1)
+			return int32(len(p.holders) - 1)
+		}
+		p.trimIdle(p.idle.Len() - 1)
 	}
 	page := p.free[len(p.free)-1]
 	p.free, p.holders[page] = p.free[:len(p.free)-1], 1
 	return page
 }
 
+func (p *pages) hold(page int32) {
+	if p.holders[page]++; p.holders[page] == 1 {
+		p.idle.Remove(p.idleAt[page])
+		delete(p.idleAt, page)
+	}
+}
+
+func (p *pages) drop(page int32) {
+	if p.holders[page]--; p.holders[page] > 0 {
+		return
+	}
+	if _, named := p.digestOf[page]; named {
+		p.idleAt[page] = p.idle.PushBack(page)
+		p.trimIdle(maxIdle(p.limit))
+	} else {
+		p.free = append(p.free, page)
+	}
+}
+
 // release empties a sequence's cache. Its tokens stay, so it can be computed again.
 func (p *pages) release(seq *sequence) {
-	for _, page := range seq.pages {
-		if p.holders[page]--; p.holders[page] == 0 {
-			p.free = append(p.free, page)
-		}
+	// A page is of no use without those before it, so the last is the first to be evicted.
+	for _, page := range slices.Backward(seq.pages) {
+		p.drop(page)
 	}
-	seq.pages, seq.cached = seq.pages[:0], 0
+	seq.pages, seq.cached, seq.named, seq.digest = seq.pages[:0], 0, 0, digest{}
 }
 
 // fork returns a sequence that continues seq with one more token.
 func (p *pages) fork(seq *sequence, token int) *sequence {
 	for _, page := range seq.pages {
-		p.holders[page]++
+		p.hold(page)
 	}
 	child := *seq
 	child.tokens, child.pages = slices.Concat(seq.tokens, []int{token}), slices.Clone(seq.pages)

@@ -17,11 +17,15 @@ var ErrCacheFull = errors.New("not enough memory for the KV cache")
 type scheduler struct {
 	runner  Runner
 	limits  Limits
-	pages   pages
+	pages   *pages
 	sampler sampler
 	jobs    []*job
+	// reused counts the tokens that came from cached prefixes.
+	reused int64
 
 	step backend.Step
+	// writers has one entry for each of step.Runs.
+	writers []*sequence
 	// readers has one entry for each of step.Wanted.
 	readers []reader
 }
@@ -33,7 +37,7 @@ type reader struct {
 }
 
 func newScheduler(runner Runner, limits Limits) *scheduler {
-	return &scheduler{runner: runner, limits: limits, pages: pages{limit: limits.Pages}, sampler: sampler{logSumExp: runner.LogSumExp}}
+	return &scheduler{runner: runner, limits: limits, pages: newPages(limits.Pages), sampler: sampler{logSumExp: runner.LogSumExp}}
 }
 
 // run computes the next step.
@@ -62,6 +66,10 @@ func (s *scheduler) release(j *job) {
 	}
 }
 
+func (s *scheduler) load() Load {
+	return Load{Requests: len(s.jobs), UsedPages: s.limits.Pages - s.pages.available(), ReusedTokens: s.reused}
+}
+
 func (s *scheduler) failAll(err error) {
 	for _, j := range s.jobs {
 		if !j.done {
@@ -72,19 +80,20 @@ func (s *scheduler) failAll(err error) {
 
 func (s *scheduler) fill() {
 	s.step.Reset()
-	s.readers = s.readers[:0]
+	s.writers, s.readers = s.writers[:0], s.readers[:0]
 	for age, j := range s.jobs {
 		for _, seq := range j.sequences {
 			if seq.wanted == len(seq.tokens) {
 				continue
 			}
 			s.voidStaleCache(seq)
+			s.reused += int64(s.pages.adopt(seq))
 			count := s.room(seq)
 			if count == 0 {
 				return
 			}
-			if !s.reserve(s.pages.needed(seq, count), age) {
-				if age == 0 {
+			if !s.reserve(seq, count, age) {
+				if len(s.step.Tokens) == 0 && age == 0 {
 					j.fail(fmt.Errorf("%w: it holds %d tokens", ErrCacheFull, s.limits.Pages*backend.PageTokens))
 				}
 				return
@@ -95,12 +104,16 @@ func (s *scheduler) fill() {
 }
 
 func (s *scheduler) voidStaleCache(seq *sequence) {
+	encoding := 0
 	for _, length := range s.limits.Switches {
-		if seq.length <= length && len(seq.tokens) > length {
-			s.pages.release(seq)
+		if len(seq.tokens) > length {
+			encoding++
 		}
 	}
-	seq.length = len(seq.tokens)
+	if encoding != seq.encoding {
+		s.pages.release(seq)
+		seq.encoding = encoding
+	}
 }
 
 // room is the number of seq's tokens that the step can take.
@@ -112,22 +125,26 @@ func (s *scheduler) room(seq *sequence) int {
 	return min(min(len(seq.tokens), seq.wanted+logitsLeft)-seq.cached, backend.MaxTokens-len(s.step.Tokens))
 }
 
-// reserve frees pages, if need be those of jobs younger than the one of the given age.
-func (s *scheduler) reserve(needed, age int) bool {
-	for victim := len(s.jobs) - 1; s.pages.available() < needed; victim-- {
-		if victim == age {
-			return false
-		}
+// reserve frees pages for count more tokens of seq, if need be those of jobs younger than its own.
+// When nothing else can run, the other beams of its job give theirs up too.
+func (s *scheduler) reserve(seq *sequence, count, age int) bool {
+	fits := func() bool { return s.pages.needed(seq, count) <= s.pages.available() }
+	for victim := len(s.jobs) - 1; victim > age && !fits(); victim-- {
 		s.release(s.jobs[victim])
 	}
-	return true
+	for _, other := range slices.Backward(s.jobs[age].sequences) {
+		if len(s.step.Tokens) == 0 && other != seq && !fits() {
+			s.pages.release(other)
+		}
+	}
+	return fits()
 }
 
 func (s *scheduler) add(j *job, seq *sequence, count int) {
 	step := &s.step
 	s.pages.extend(seq, count, step)
-	step.Runs = append(step.Runs, backend.Run{Position: int32(seq.cached), Count: int32(count), Length: int32(seq.length), Pages: int32(len(step.Pages))})
-	step.Pages = append(step.Pages, seq.pages...)
+	step.Runs = append(step.Runs, backend.Run{Position: int32(seq.cached), Count: int32(count), Length: int32(len(seq.tokens)), Pages: int32(len(step.Pages))})
+	step.Pages, s.writers = append(step.Pages, seq.pages...), append(s.writers, seq)
 	for position := seq.cached; position < seq.cached+count; position++ {
 		if position >= seq.wanted {
 			step.Wanted, s.readers = append(step.Wanted, int32(len(step.Tokens))), append(s.readers, reader{j, seq, position})
@@ -139,6 +156,10 @@ func (s *scheduler) add(j *job, seq *sequence, count int) {
 
 // deliver hands a step's logits to the jobs that wanted them.
 func (s *scheduler) deliver(rows cpukernels.Rows) {
+	for _, seq := range s.writers {
+		s.pages.publish(seq)
+	}
+	clear(s.writers)
 	for i, r := range s.readers {
 		if r.job.done {
 			continue

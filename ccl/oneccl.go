@@ -78,10 +78,13 @@ func (c OneCCL) setVariables() {
 		setDefault("CCL_ATL_SHM", "1")
 	}
 	// In the other algorithms, the order of a sum depends on the length and on the place in the
-	// buffer, so a token's result would depend on its batch. Two terms have only one order.
-	if c.Size > 2 {
-		setDefault("CCL_ALLREDUCE", "recursive_doubling")
+	// buffer, so a token's result would depend on its batch. Two terms have only one order, so two
+	// ranks use this one just where it is the fastest.
+	algorithm := "recursive_doubling"
+	if c.Size == 2 {
+		algorithm += ":0-262144"
 	}
+	setDefault("CCL_ALLREDUCE", algorithm)
 	// Without a worker thread oneCCL is fastest, but it never yields its CPU.
 	if c.Crowded {
 		setDefault("CCL_YIELD", "sched_yield")

@@ -48,6 +48,37 @@ func TestQuantizeGivesTheBitsOfQuantizingWhileLoading(t *testing.T) {
 	}
 }
 
+func TestFewValueLayersKeep8BitsBesideInt4(t *testing.T) {
+	from, to := t.TempDir(), t.TempDir()
+	config := map[string]any{
+		"model_type": "llama", "hidden_size": 64, "intermediate_size": 256, "num_attention_heads": 4, "num_key_value_heads": 1,
+		"vocab_size": 50, "num_hidden_layers": 2,
+	}
+	testmodel.WriteJSON(t, filepath.Join(from, "config.json"), config)
+	plan, err := cleave.PlanModel(t.Context(), from, cleave.Options{Ranks: 1})
+	if err != nil {
+		t.Fatal(err)
+	}
+	writeWeights(t, from, plan.Ranks[0].Tensors, false)
+	if err := cleave.Quantize(t.Context(), from, to, cleave.Options{DType: "int4"}); err != nil {
+		t.Fatal(err)
+	}
+	written, err := checkpoint.Open(to)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer written.Close()
+	for layer, words := range map[string]int{"k_proj": 64 / 8, "v_proj": 64 / 4} {
+		if codes, _ := written.Tensor("model.layers.1.self_attn." + layer + ".weight_packed"); !slices.Equal(codes.Shape, []int{16, words}) {
+			t.Errorf("%s is packed as %v", layer, codes.Shape)
+		}
+	}
+	ids := []int{1, 2, 3, 4, 5}
+	if !slices.Equal(scoreOnce(t, to, cleave.Options{Ranks: 2}, ids), scoreOnce(t, from, cleave.Options{Ranks: 2, DType: "int4"}, ids)) {
+		t.Error("the written checkpoint differs from quantizing while loading")
+	}
+}
+
 func folderContents(t *testing.T, dir string) map[string]string {
 	t.Helper()
 	entries, err := os.ReadDir(dir)

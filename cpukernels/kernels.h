@@ -22,6 +22,7 @@ enum {
 	CK_PANEL = 64,
 	CK_LINE = 64,
 	CK_MAX_TILE_ROWS = 6,
+	CK_MAX_GROUP = 128, // of weights that are quantized while packing
 	CK_STREAM_AHEAD = 4096, // bytes; how far ahead memory that is read once is prefetched
 	// The grid of one group in one panel. INT8: 64 floats whose low byte is the zero point.
 	// INT4: the top 16 bits of 64 scales, then 64 bytes of 4 more scale bits over the zero point.
@@ -102,14 +103,16 @@ typedef struct {
 	void (*add_scaled)(float *y, const float *base, const float *x, int n, float by);
 	void (*clamp)(float *y, const float *x, int n, float limit);
 	float (*max)(const float *x, int n);
+	float (*sum_abs)(const float *x, int n);
 	float (*sum_exp)(const float *x, int n, float minus);
 
 	// Packing. `columns` is [inputs][64] floats.
 	int (*all_finite)(const float *x, int n);
 	void (*encode_bf16)(char *steps, const float *columns, int inputs);
 	void (*encode_codes)(char *steps, const float *columns, int inputs, int bits);
-	// Chooses one group's grid for 64 outputs and replaces the weights by their codes.
-	void (*quantize)(float *columns, int inputs, int bits, int symmetric, float *scales, float *zeros);
+	// Chooses one group's grid for 64 outputs and replaces the weights by their codes. The grid has
+	// a small sum of squared errors, each weighted by its input's importance.
+	void (*quantize)(float *columns, const float *importance, int inputs, int bits, int symmetric, float *scales, float *zeros);
 	// Returns how many weights fell outside the window, and writes their indices to `outside`.
 	int (*shrink_bf12)(char *to, const char *from, int steps, uint32_t base, uint32_t *outside);
 	void (*expand_bf12)(char *to, const char *from, int steps, uint32_t base, size_t ahead);

@@ -8,6 +8,7 @@ enum {
 	L2_STEPS = 512, // a block that stays in L2 beside the next one
 	L1_STEPS = 32,  // a block that BF12 can expand into L1
 	FEW_TILES = 4,
+	OUTLIER_RATIO = 16, // to the row's mean magnitude; a normal sample of any size stays below 8
 };
 
 typedef struct {
@@ -19,7 +20,7 @@ typedef struct {
 	char *prepared;
 	size_t x_stride, prepared_stride, y_stride;
 	float *y;
-	int rows, splits;
+	int x_width, rows, splits;
 } product;
 
 static const ck_tiles *tiles_of(const ck_kernels *k, const ck_matrix *m) {
@@ -32,9 +33,32 @@ static size_t prepared_bytes(const ck_matrix *m, int input, size_t inputs) {
 	return inputs * (input == CK_INPUT_BF16 ? 2 : 4);
 }
 
+// An outlier leaves the other activations of its block only a few levels. What the first term
+// misses is then quantized as a second. A prepared row has the first terms, the second terms, and
+// a bit for each block that has one.
+static size_t term_bytes(const ck_matrix *m) { return prepared_bytes(m, CK_INPUT_INT8, m->packed_inputs); }
+static int mask_words(const ck_matrix *m) { return ck_ceil_div(m->packed_inputs / m->block, 64); }
+static uint64_t *mask_of(const product *p, int row) { return (uint64_t *)(p->prepared + row * p->prepared_stride + 2 * term_bytes(p->m)); }
+
 size_t ck_prepared_stride(const ck_kernels *k, const ck_matrix *m) {
-	size_t lines = prepared_bytes(m, tiles_of(k, m)->input, ck_round_up(m->packed_inputs, 64)) / CK_LINE + 1;
+	size_t bytes = prepared_bytes(m, tiles_of(k, m)->input, ck_round_up(m->packed_inputs, 64));
+	size_t lines = (m->outliers ? 2 * bytes + mask_words(m) * sizeof(uint64_t) : bytes) / CK_LINE + 1;
 	return (lines | 1) * CK_LINE; // an odd number of lines spreads a tile's rows over the cache sets
+}
+
+static void prepare_second_terms(const product *p, int row, const float *values, int from, int n, float outlier) {
+	const ck_matrix *m = p->m;
+	for (int at = from; at < from + n; at += m->block, values += m->block) {
+		char *first = p->prepared + row * p->prepared_stride + prepared_bytes(m, CK_INPUT_INT8, at), *second = first + term_bytes(m);
+		ck_block_header header;
+		memcpy(&header, first, sizeof header);
+		memset(second, 0, sizeof header); // with a scale of 0 it adds nothing, whatever its codes
+		if (!(127 * header.scale > outlier)) continue;
+		float missed[CK_MAX_GROUP];
+		for (int i = 0; i < m->block; i++) missed[i] = values[i] - header.scale * (int8_t)first[sizeof header + i];
+		p->k->to_int8(second, missed, m->block, m->block);
+		mask_of(p, row)[at / m->block / 64] |= 1ull << at / m->block % 64;
+	}
 }
 
 static void prepare_row(const void *job, int row, char *scratch) {
@@ -42,6 +66,11 @@ static void prepare_row(const void *job, int row, char *scratch) {
 	const product *p = job;
 	const ck_matrix *m = p->m;
 	const float *x = p->x + (p->pick ? p->pick[row] : row) * p->x_stride;
+	float outlier = 0;
+	if (m->outliers) {
+		outlier = OUTLIER_RATIO * p->k->sum_abs(x, p->x_width) / p->x_width;
+		memset(mask_of(p, row), 0, mask_words(m) * sizeof(uint64_t));
+	}
 	for (int from = 0; from < m->packed_inputs; from += CHUNK) {
 		int n = ck_min(CHUNK, m->packed_inputs - from), start = from - m->lead;
 		const float *values = (float *)scratch;
@@ -59,6 +88,29 @@ static void prepare_row(const void *job, int row, char *scratch) {
 		case CK_INPUT_F32: memcpy(to, values, n * sizeof(float)); break;
 		case CK_INPUT_BF16: p->k->to_bf16(to, values, n); break;
 		default: p->k->to_int8(to, values, n, m->block);
+		}
+		if (m->outliers) prepare_second_terms(p, row, values, from, n, outlier);
+	}
+}
+
+// Adds the second terms of a tile's rows. t is a tile of the same panel.
+static void add_second_terms(const product *p, ck_tile t, int panel, int row, int count, int outputs) {
+	const ck_matrix *m = p->m;
+	t.steps = m->block / ck_step_inputs(m->format);
+	t.init_stride = p->y_stride;
+	t.ahead_stride = 0;
+	for (int word = 0; word < mask_words(m); word++) {
+		uint64_t mask = 0;
+		for (int r = row; r < row + count; r++) mask |= mask_of(p, r)[word];
+		for (; mask; mask &= mask - 1) {
+			const int block = 64 * word + __builtin_ctzll(mask);
+			t.first_block = m->first_block + block;
+			t.x = p->prepared + row * p->prepared_stride + term_bytes(m) + prepared_bytes(m, CK_INPUT_INT8, block * m->block);
+			for (t.lane = 0; t.lane < outputs; t.lane += p->tiles->width[count]) {
+				t.w = m->steps + panel * m->panel_bytes + (size_t)block * t.steps * t.w_stride + t.lane * t.w_stride / CK_PANEL;
+				t.init = t.y = p->y + row * p->y_stride + panel * CK_PANEL + t.lane;
+				p->tiles->run[count](&t);
+			}
 		}
 	}
 }
@@ -119,6 +171,7 @@ static void panel_task(const void *job, int index, char *scratch) {
 				t.ahead = ahead + bytes * (tile * CK_PANEL + t.lane) / CK_PANEL / tiles;
 				p->tiles->run[count](&t);
 			}
+			if (m->outliers && first + t.steps == steps) add_second_terms(p, t, panel, row, count, outputs);
 			row += count;
 		}
 	}
@@ -128,9 +181,9 @@ static void panel_task(const void *job, int index, char *scratch) {
 }
 
 void ck_matmul(ck_pool *pool, const ck_kernels *k, const ck_matrix *m, float *y, ck_shape shape, const float *x,
-               int x_stride, const int32_t *pick, void *prepared) {
+               ck_shape x_shape, const int32_t *pick, void *prepared) {
 	enum { TASKS_PER_THREAD = 4, LEAST_SPLIT_ROWS = 24 };
-	product p = {k, m, tiles_of(k, m), x, pick, prepared, x_stride, ck_prepared_stride(k, m), shape.stride, y, shape.count, 1};
+	product p = {k, m, tiles_of(k, m), x, pick, prepared, x_shape.stride, ck_prepared_stride(k, m), shape.stride, y, x_shape.width, shape.count, 1};
 	int panels = ck_ceil_div(m->outputs, CK_PANEL), threads = ck_pool_threads(pool);
 	if (threads > 1) p.splits = ck_max(1, ck_min(ck_ceil_div(TASKS_PER_THREAD * threads, panels), p.rows / LEAST_SPLIT_ROWS));
 	ck_pool_run_rows(pool, prepare_row, &p, p.rows, m->packed_inputs);

@@ -251,3 +251,36 @@ func TestEveryFiniteF16PatternSurvives(t *testing.T) {
 		}
 	})
 }
+
+// An outlier channel that carries no signal must not drown the channels beside it.
+func TestOutlierChannelsKeepTheirNeighbours(t *testing.T) {
+	const outputs, inputs, tokens, channel = 70, 300, 9, 77
+	eachSet(t, func(t *testing.T, pool *ck.Pool) {
+		random := rand.New(rand.NewPCG(8, 8))
+		source, x := normalRows(t, random, outputs, inputs), normalRows(t, random, tokens, inputs)
+		for r := 1; r < tokens; r++ {
+			x.Row(r)[channel] = 400
+		}
+		for o := range outputs {
+			source.Row(o)[channel] = 2 + source.Row(o)[channel]/4
+		}
+		w := whole(source, ck.Int8, 128)
+		w.Outliers, w.Importance = true, slices.Repeat([]float32{1}, inputs)
+		w.Importance[channel] = 400 * 400
+		m := pack(t, pool, w)
+		y, alone := multiply(t, pool, m, x, outputs), guarded(t, 1, outputs, 128)
+		for r := range tokens {
+			for o, got := range y.Row(r) {
+				want := 0.0
+				for k, weight := range source.Row(o) {
+					want += float64(weight) * float64(x.Row(r)[k])
+				}
+				// Plain rounding is off by up to 4 through the weight, and by about 7 through the activations.
+				requireClose(t, "a product", got, want, 1.5)
+			}
+			if pool.MatMul(alone, x, m, []int32{int32(r)}); !slices.Equal(alone.Row(0), y.Row(r)) {
+				t.Errorf("row %d depends on its batch", r)
+			}
+		}
+	})
+}

@@ -41,6 +41,7 @@ typedef struct {
 	// Quantized blocks lie on the whole matrix's grid, so a slice starts with `lead` unused inputs.
 	int lead, packed_inputs;
 	int block, first_block, group_shift, groups;
+	int outliers; // whether blocks of activations with an outlier get a second term
 	size_t panel_bytes;
 	char *steps, *grids;
 	float *bias;
@@ -63,6 +64,7 @@ typedef struct {
 typedef struct {
 	int columns, first_column; // of the sources
 	int group, symmetric;
+	const float *importance; // NULL, or one a column
 	uint32_t patch_capacity;
 } ck_packing;
 
@@ -89,7 +91,7 @@ void ck_unpack_codes(const ck_matrix *, int row, uint8_t *codes, float *scales, 
 
 size_t ck_prepared_stride(const ck_kernels *, const ck_matrix *);
 // Row i of y is the product of row pick[i] of x, or of row i without pick.
-void ck_matmul(ck_pool *, const ck_kernels *, const ck_matrix *, float *y, ck_shape, const float *x, int x_stride,
+void ck_matmul(ck_pool *, const ck_kernels *, const ck_matrix *, float *y, ck_shape, const float *x, ck_shape x_shape,
                const int32_t *pick, void *prepared);
 
 // attention.c

@@ -5,7 +5,7 @@
 
 #include "ops.h"
 
-enum { CHUNK = 128, PANEL_PATCHES = 32768 };
+enum { CHUNK = CK_MAX_GROUP, PANEL_PATCHES = 32768 };
 
 typedef struct {
 	float rows[CK_PANEL][CHUNK];
@@ -182,7 +182,9 @@ static void pack_codes(packing *p, int panel, workspace *ws, char *to) {
 			return;
 		}
 		for (int i = 0; !given && i < n; i += group) {
-			p->k->quantize(ws->columns[i], group, bits, p->how.symmetric, scales, zeros);
+			float importance[CHUNK];
+			for (int j = 0; j < group; j++) importance[j] = p->how.importance && i + j < n ? p->how.importance[at + i + j] : 1;
+			p->k->quantize(ws->columns[i], importance, group, bits, p->how.symmetric, scales, zeros);
 			store_grid(grids + ((at + i) / group - first_group) * ck_grid_bytes(m->format), m->format, scales, zeros);
 		}
 		int from = ck_max(at, keep), count = ck_min(at + CHUNK, keep_end) - from;

@@ -35,6 +35,12 @@ type Weights struct {
 	Bias []float32
 	// Symmetric fixes the zero point in the middle of the codes.
 	Symmetric bool
+	// Importance is empty or says, for each column, how much its squared error counts when quantizing.
+	// An ordinary column has 1.
+	Importance []float32
+	// Outliers says that a few channels of the activations may dwarf the rest. Quantized products
+	// then give the blocks that hold them 16 bits in place of 8.
+	Outliers bool
 	// Order, if set, has for each of the Inputs the activation that it multiplies, or -1 for none.
 	Order []int32
 	// Plain keeps BF16 at 16 bits. Otherwise it takes 12 where the weights allow, with equal results.
@@ -62,15 +68,15 @@ func (s *Source) check(columns int) {
 	require(s.RowStride >= 0 && s.ColumnStride >= 0 && (last+1)*sourceTypes[s.Format].size <= len(s.Data), "a source is shorter than its shape")
 }
 
-// Floats converts the first column of a source of floats.
-func (p *Pool) Floats(to []float32, from Source) {
-	if from.Rows == 0 {
-		return
+// AppendColumn appends the first column of a source of floats.
+func (s Source) AppendColumn(to []float32) []float32 {
+	if s.Rows == 0 {
+		return to
 	}
-	from.check(1)
-	kind := sourceTypes[from.Format]
-	C.ck_to_floats(p.kernels, floats(to[:from.Rows]), unsafe.Pointer(&from.Data[0]), C.int(kind.id),
-		C.size_t(from.RowStride*kind.size), C.int(from.Rows))
+	s.check(1)
+	kind, column := sourceTypes[s.Format], make([]float32, s.Rows)
+	C.ck_to_floats(portable.table, floats(column), unsafe.Pointer(&s.Data[0]), C.int(kind.id), C.size_t(s.RowStride*kind.size), C.int(s.Rows))
+	return append(to, column...)
 }
 
 // Pack converts or quantizes weights into the arena, on all threads.
@@ -82,6 +88,7 @@ func (p *Pool) Pack(arena *Arena, w Weights) (*Matrix, error) {
 	sources := w.pinSources(&pinner)
 
 	m := &Matrix{c: w.geometry(), width: w.Inputs}
+	m.c.outliers = flag(w.Outliers && w.Format.quantized())
 	if len(w.Bias) > 0 {
 		bias := arena.Floats(roundUp(w.Outputs, PanelWidth))
 		clear(bias[copy(bias, w.Bias[:w.Outputs]):])
@@ -97,6 +104,10 @@ func (p *Pool) Pack(arena *Arena, w Weights) (*Matrix, error) {
 		return m, nil
 	}
 	how := C.ck_packing{columns: C.int(w.Columns), first_column: C.int(w.FirstInput), group: C.int(w.Group), symmetric: flag(w.Symmetric)}
+	if len(w.Importance) > 0 {
+		how.importance = floats(w.Importance[:w.Columns])
+		pinner.Pin(how.importance)
+	}
 	if w.Format == BF16 && !w.Plain && p.packBF12(arena, m, &sources[0], how) {
 		return m, nil
 	}
@@ -140,7 +151,7 @@ func (w *Weights) pinSources(pinner *runtime.Pinner) []C.ck_source {
 			pinner.Pin(source.scales)
 			pinner.Pin(source.zeros)
 		} else {
-			require(!w.Format.quantized() || w.Group <= 128, "the group is too large to quantize")
+			require(!w.Format.quantized() || w.Group <= C.CK_MAX_GROUP, "the group is too large to quantize")
 		}
 		sources, rows = append(sources, source), rows+s.Rows
 	}

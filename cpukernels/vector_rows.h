@@ -15,6 +15,12 @@ static void moments(float sums[2], const float *x, int n, float center) {
 	sums[1] = lane_sum(squares[0] + squares[1]);
 }
 
+static float sum_abs(const float *x, int n) {
+	vf sums = {0};
+	for (int i = 0; i < n; i += LANES) sums += absolute(load_some(x + i, n - i, 0));
+	return lane_sum(sums);
+}
+
 static void normalize(float *y, const float *x, int n, float mean, float scale, const float *weight, const float *bias) {
 	for (int i = 0; i < n; i += LANES) {
 		vf v = (load_some(x + i, n - i, 0) - mean) * scale;
@@ -112,6 +118,7 @@ static uint32_t read_all(const char *data, size_t bytes) {
 
 static void fill_rows(ck_kernels *k) {
 	k->moments = moments;
+	k->sum_abs = sum_abs;
 	k->normalize = normalize;
 	k->rotate = rotate;
 	k->add_scaled = add_scaled;

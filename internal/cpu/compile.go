@@ -187,7 +187,7 @@ func (c *compiler) norm(step *autotp.Step, op graph.Norm) error {
 		norm.Unit = axis.Unit
 	}
 	for _, slice := range c.plan.Slices(step, c.rank) {
-		vector, err := readVector(b.pool, c.model, slice)
+		vector, err := c.model.Vector(slice)
 		if err != nil {
 			return err
 		}

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/cleave/cleave/autotp"
-	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/weights"
 )
 
@@ -27,7 +26,7 @@ func (b *Backend) pack(l *layout, progress func(done, total int64)) error {
 		if err != nil {
 			return err
 		}
-		if w.Bias, err = b.stackedBias(l.model, p); err != nil {
+		if w.Bias, err = stackedBias(l.model, p); err != nil {
 			return err
 		}
 		if p.packed, err = b.pool.Pack(arena, w); err != nil {
@@ -42,7 +41,7 @@ func (b *Backend) pack(l *layout, progress func(done, total int64)) error {
 }
 
 // stackedBias has zeros for the parts without a bias, and is nil if none has one.
-func (b *Backend) stackedBias(model *weights.Model, p *product) ([]float32, error) {
+func stackedBias(model *weights.Model, p *product) ([]float32, error) {
 	if !slices.ContainsFunc(p.biases, func(bias *autotp.Slice) bool { return bias != nil }) {
 		return nil, nil
 	}
@@ -52,21 +51,11 @@ func (b *Backend) stackedBias(model *weights.Model, p *product) ([]float32, erro
 			stacked = append(stacked, make([]float32, p.Parts[i].RowCount())...)
 			continue
 		}
-		bias, err := readVector(b.pool, model, *slice)
+		bias, err := model.Vector(*slice)
 		if err != nil {
 			return nil, err
 		}
 		stacked = append(stacked, bias...)
 	}
 	return stacked, nil
-}
-
-func readVector(pool *cpukernels.Pool, model *weights.Model, slice autotp.Slice) ([]float32, error) {
-	sources, err := model.Sources(slice)
-	vector, at := make([]float32, slice.RowCount()), 0
-	for _, source := range sources {
-		pool.Floats(vector[at:], source)
-		at += source.Rows
-	}
-	return vector, err
 }

@@ -63,7 +63,8 @@ func (m *Model) Weights(matrix Matrix) (cpukernels.Weights, error) {
 			return w, err
 		}
 	}
-	return w, nil
+	err := m.describeInputs(&w, matrix)
+	return w, err
 }
 
 func (m *Model) addSources(w *cpukernels.Weights, role Role, part autotp.Slice) error {
@@ -102,4 +103,14 @@ func rowsOf(tensor checkpoint.Tensor, rows autotp.Range) cpukernels.Source {
 		Name: tensor.Name, Format: floatFormats[tensor.DType], Data: tensor.Data[rows.From*tensor.Strides[0]*tensor.DType.Size():],
 		Rows: rows.Len(), RowStride: tensor.Strides[0], ColumnStride: tensor.Strides[len(tensor.Strides)-1],
 	}
+}
+
+// Vector returns a slice of a bias or of a norm's scale.
+func (m *Model) Vector(slice autotp.Slice) ([]float32, error) {
+	sources, err := m.Sources(slice)
+	var vector []float32
+	for _, source := range sources {
+		vector = source.AppendColumn(vector)
+	}
+	return vector, err
 }

@@ -31,7 +31,11 @@ type Model struct {
 	quantized    map[string]*quant.Matrix
 	// storedAs maps a name of the graph to that of a tied copy which stands in for it.
 	storedAs map[string]string
-	noise    []byte
+	// norms has the norm that feeds a matrix, by the matrix's name.
+	norms map[string]graph.Norm
+	// roles has those that are not Layer.
+	roles map[*graph.Node]Role
+	noise []byte
 }
 
 // Describe reads only config.json. The weights are random.

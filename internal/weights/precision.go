@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/cleave/cleave/cpukernels"
-	"github.com/cleave/cleave/models/graph"
 )
 
 // Precision says how weights are held.
@@ -44,45 +43,13 @@ func NewPrecision(dtype string, groupSize int, symmetric bool) (Precision, error
 	return Precision{name, groupSize, symmetric}, nil
 }
 
-// A Role says how much precision a matrix needs.
-type Role int
-
-// The roles.
-const (
-	// Layer is the bulk of the weights.
-	Layer Role = iota
-	// Vocabulary is the embedding and the head. They keep 8 bits beside int4 layers.
-	Vocabulary
-	// Small is a router or a table of positions, which is never quantized.
-	Small
-)
-
-// Role returns the role of an embedding's or a linear layer's matrix.
-func (m *Model) Role(node *graph.Node) Role {
-	if embed, ok := node.Op.(graph.Embed); ok {
-		if embed.ByPosition {
-			return Small
-		}
-		return Vocabulary
-	}
-	if node.Axis == m.Graph.Logits().Axis {
-		return Vocabulary
-	}
-	for _, later := range m.Graph.Nodes[node.ID:] {
-		if _, ok := later.Op.(graph.Experts); ok && later.Inputs[1] == node {
-			return Small
-		}
-	}
-	return Layer
-}
-
 // format returns how a matrix stored as `stored` is held, and its group size.
 func (p Precision) format(role Role, stored cpukernels.Format) (cpukernels.Format, int) {
 	format, chosen := formats[p.DType]
 	switch quantized := format == cpukernels.Int8 || format == cpukernels.Int4; {
 	case !chosen || quantized && role == Small:
 		return stored, 0
-	case format == cpukernels.Int4 && role == Vocabulary:
+	case format == cpukernels.Int4 && role != Layer:
 		return cpukernels.Int8, int8Group
 	case format == cpukernels.Int4:
 		return format, cmp.Or(p.GroupSize, int4Group)

@@ -52,7 +52,7 @@ func module(node *graph.Node, w Weight) quant.Module {
 	case graph.Experts:
 		module.Kind = quant.Expert
 	default:
-		module.Kind = map[Role]quant.Kind{Layer: quant.Linear, Vocabulary: quant.Head, Small: quant.Router}[w.Role]
+		module.Kind = map[Role]quant.Kind{Layer: quant.Linear, Values: quant.Linear, Vocabulary: quant.Head, Small: quant.Router}[w.Role]
 		if w.Transposed {
 			module.Kind = quant.Conv1D
 		}

@@ -149,7 +149,7 @@ func newPlan(model *weights.Model, precision weights.Precision, falcon bool) (*p
 	for _, w := range list {
 		switch kind := w.Module.Kind; {
 		case w.Width == 0 || kind == quant.Embedding:
-		case w.Role == weights.Layer && w.Transposed == conv:
+		case (w.Role == weights.Layer || w.Role == weights.Values) && w.Transposed == conv:
 			layers = append(layers, w)
 		case kind == quant.Head && !p.config.Dequantize:
 			heads = append(heads, w)

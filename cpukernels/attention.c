@@ -74,7 +74,7 @@ static void attend_block(const attention *j, block *b, const ck_span *span, int 
 	static const float zeros[CK_PANEL];
 	const ck_attention *a = j->a;
 	const int width = a->padded_head_size, tiles = ck_ceil_div(rows, j->kernels->tiles[a->format].max_rows);
-	const ck_softmax softmax = {a->scale, a->soft_cap, a->window ? a->window : INT_MAX, width};
+	const ck_softmax softmax = {a->scale, a->soft_cap, a->window ? a->window : INT_MAX, a->coarse_slopes, width};
 	const int last_page = b->state[rows - 1].position / CK_PANEL;
 	for (int page = ck_max(0, b->state[0].position + 1 - softmax.window) / CK_PANEL; page <= last_page; page++) {
 		const char *keys = keys_of(j, span, page, kv_head), *next = keys_of(j, span, ck_min(page + 1, last_page), kv_head);

@@ -22,6 +22,9 @@ type Attention struct {
 	Scale, SoftCap          float32
 	// Slopes is empty or has the ALiBi slope of each of the Heads.
 	Slopes []float32
+	// CoarseSlopes makes the bias Scale·slope·(key position), with the slope, the position and their
+	// product each rounded to bf16.
+	CoarseSlopes bool
 	// Window, unless 0, is the number of keys that a token sees, its own included.
 	Window int
 }
@@ -72,7 +75,7 @@ func (p *Pool) Attend(y, q, k, v Rows, a *Attention, cache []byte, pageStride in
 	c := C.ck_attention{
 		format: C.int(a.Format), head_size: C.int(a.HeadSize), padded_head_size: C.int(a.paddedHeadSize()),
 		first_head: C.int(a.FirstHead), heads: C.int(a.Heads), group: C.int(a.Group), kv_heads: C.int(a.kvHeads()),
-		window: C.int(a.Window), scale: C.float(a.Scale), soft_cap: C.float(a.SoftCap),
+		window: C.int(a.Window), coarse_slopes: flag(a.CoarseSlopes), scale: C.float(a.Scale), soft_cap: C.float(a.SoftCap),
 		page_bytes: C.size_t(pageStride), spans: C.int(len(batch.Spans)),
 		q_stride: C.int(q.Stride), k_stride: C.int(k.Stride), v_stride: C.int(v.Stride), y_stride: C.int(y.Stride),
 	}

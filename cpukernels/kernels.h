@@ -80,7 +80,7 @@ typedef struct {
 
 typedef struct {
 	float scale, soft_cap;
-	int window;
+	int window, coarse_slopes;
 	int width; // of the output rows
 } ck_softmax;
 

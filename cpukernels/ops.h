@@ -107,7 +107,7 @@ typedef struct {
 	int format; // CK_F32 or CK_F16
 	int head_size, padded_head_size;
 	int first_head, heads, group; // query heads by global number; `group` of them share a KV head
-	int kv_heads, window;
+	int kv_heads, window, coarse_slopes;
 	float scale, soft_cap;
 	size_t page_bytes;
 	int spans, q_stride, k_stride, v_stride, y_stride;

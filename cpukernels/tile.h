@@ -4,11 +4,14 @@
 
 enum { MAX_VECTORS = 8, VECTOR_BYTES = 4 * LANES };
 
-// Keeps a value in a register, so that the compiler neither moves its sum nor folds it away.
+// IN_REGISTER keeps a value in a register, so that the compiler neither moves its sum nor folds it
+// away. IN_PLACE keeps a product's factors alive past it, so that the sum cannot take their register.
 #if defined(CK_MODEL) || !defined(__x86_64__)
 #define IN_REGISTER(v) (void)(v)
+#define IN_PLACE(sum, a, b) (void)(sum)
 #else
 #define IN_REGISTER(v) __asm__("" : "+v"(v))
+#define IN_PLACE(sum, a, b) __asm__("" : "+v"(sum) : "v"(a), "v"(b))
 #endif
 
 // Prefetches in proportion to the `bytes` of weights just read.

@@ -41,7 +41,10 @@ INLINE void float_tile(const ck_tile *t, int format, int rows, int vectors) {
 			}
 			UNROLLED for (int r = 0; r < rows; r++) {
 				vu input = broadcast(x + r * x_stride);
-				UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = float_dot(sums[r][v], weights[v], input);
+				UNROLLED for (int v = 0; v < vectors; v++) {
+					sums[r][v] = float_dot(sums[r][v], weights[v], input);
+					if (parts > 1 && rows > 1) IN_PLACE(sums[r][v], weights[v], input);
+				}
 			}
 			// Loading a step again for its second part costs less than the registers to keep it.
 			if (parts > 1 && rows > 1) __asm__("" : "+r"(w));

@@ -91,7 +91,12 @@ static void softmax(const ck_softmax *s, ck_softmax_row *state, float *scores, f
 			if (s->soft_cap != 0) score = hyperbolic_tangent(score / s->soft_cap) * s->soft_cap;
 			if (!plain) {
 				vi distance = lane_numbers() + (farthest_key + v * LANES);
-				score = mul_add(to_float(distance), splat(row->slope), score);
+				if (s->coarse_slopes) {
+					vf key = (vf)round_to_bf16(to_float(distance + row->position));
+					score += (vf)round_to_bf16(key * (vf)round_to_bf16(splat(row->slope))) * s->scale;
+				} else {
+					score = mul_add(to_float(distance), splat(row->slope), score);
+				}
 				score = choose((distance <= 0) & (distance > -s->window), score, splat(-INFINITY));
 			}
 			store(scores + r * CK_PANEL + v * LANES, score);

@@ -1,10 +1,6 @@
 package models
 
-import (
-	"math"
-
-	"github.com/cleave/cleave/models/graph"
-)
+import "github.com/cleave/cleave/models/graph"
 
 func init() {
 	Register("falcon", falcon)
@@ -28,7 +24,7 @@ func falcon(c *Config, g *graph.Builder) *graph.Node {
 	var attend graph.Attend
 	var rope graph.Rope
 	if c.Bool("alibi", false) {
-		attend.Slopes = falconSlopes(a.heads)
+		attend.Slopes, attend.CoarseSlopes = alibiSlopes(a.heads.Size, alibiBiasMax), true
 	} else {
 		var context int
 		rope, context = c.Rope(a.heads.Unit, c.Size("max_position_embeddings", 2048))
@@ -83,15 +79,4 @@ func falconLayout(c *Config, heads sized) (kv sized, parallel, twoNorms bool) {
 		c.Refuse(kvKey, "grouped KV heads need new_decoder_architecture")
 	}
 	return kv, parallel, twoNorms
-}
-
-// falconSlopes are BLOOM's, rounded to bfloat16 and then scaled like the scores.
-func falconSlopes(heads *graph.Axis) []float32 {
-	slopes := alibiSlopes(heads.Size, alibiBiasMax)
-	for i, slope := range slopes {
-		bits := math.Float32bits(slope)
-		rounded := math.Float32frombits((bits + 0x7fff + bits>>16&1) &^ 0xffff)
-		slopes[i] = rounded / float32(math.Sqrt(float64(heads.Unit)))
-	}
-	return slopes
 }

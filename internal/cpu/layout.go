@@ -116,7 +116,7 @@ func (l *layout) attention(step *autotp.Step) cpukernels.Attention {
 		Group: heads.Size / step.Node.Inputs[1].Axis.Size, Scale: float32(op.Scale), SoftCap: float32(op.SoftCap), Window: op.Window,
 	}
 	if op.Slopes != nil {
-		a.Slopes = op.Slopes[share.From:share.To]
+		a.Slopes, a.CoarseSlopes = op.Slopes[share.From:share.To], op.CoarseSlopes
 	}
 	return a
 }

@@ -64,6 +64,9 @@ type Attend struct {
 	SoftCap float64
 	// Slopes, one per query head, then add slope·(key position − query position): ALiBi.
 	Slopes []float32
+	// CoarseSlopes adds Scale·slope·(key position) instead, with the slope, the position and their
+	// product each rounded to bfloat16, as Falcon was trained.
+	CoarseSlopes bool
 	// Window, unless 0, is the number of keys that a token sees, its own included.
 	Window int
 }

@@ -145,11 +145,13 @@ func newPlan(model *weights.Model, precision weights.Precision, falcon bool) (*p
 	}}
 	conv := slices.ContainsFunc(list, func(w weights.Weight) bool { return w.Transposed })
 	p.config.Dequantize = conv || falcon
-	var layers, heads []weights.Weight
+	var layers, values, heads []weights.Weight
 	for _, w := range list {
 		switch kind := w.Module.Kind; {
 		case w.Width == 0 || kind == quant.Embedding:
-		case (w.Role == weights.Layer || w.Role == weights.Values) && w.Transposed == conv:
+		case w.Role == weights.Values && !p.config.Dequantize:
+			values = append(values, w)
+		case w.Role == weights.Layer && w.Transposed == conv:
 			layers = append(layers, w)
 		case kind == quant.Head && !p.config.Dequantize:
 			heads = append(heads, w)
@@ -170,6 +172,13 @@ func newPlan(model *weights.Model, precision weights.Precision, falcon bool) (*p
 		p.addGroup(model, layers, "Conv1D")
 	} else {
 		p.addGroup(model, layers, "Linear")
+	}
+	var valueNames []string
+	for _, w := range values {
+		valueNames = append(valueNames, w.Module.Name)
+	}
+	if len(values) > 0 {
+		p.addGroup(model, values, valueNames...)
 	}
 	for _, head := range heads {
 		p.addGroup(model, []weights.Weight{head}, headNames(head.Module.Name)...)

@@ -1,27 +1,21 @@
 // bf16 in 12 bits, without loss. Nearly all weights of a panel lie within 16 binades, so a weight
 // is its sign and an 11-bit distance from the panel's base. The few others are patched in from a
-// list after a block is expanded, which gives back the very bits of the plain format.
+// list as their step is expanded, which gives back the very bits of the plain format.
 //
 // A BF16 step is four lines of 32 words. A BF12 step keeps the first three, each word with its
 // sign in bit 15 and its distance in bits 0-10. Their bits 11-14 hold the word of the fourth line.
 
 #define BOTH(half) (0x10001u * (half))
 
-static void expand_bf12(char *to, const char *from, int steps, uint32_t base, size_t ahead) {
-	const vu bases = splat_u(BOTH(base));
-	for (; steps > 0; steps--, from += 3 * CK_LINE, to += 4 * CK_LINE) {
-		UNROLLED for (int i = 0; i < 3; i++) __builtin_prefetch(from + ahead + i * CK_LINE);
-		UNROLLED for (int i = 0; i < CK_LINE; i += 4 * LANES) {
-			vu a = load_u(from + i), b = load_u(from + CK_LINE + i), c = load_u(from + 2 * CK_LINE + i);
-			vu d = (a >> 11 & BOTH(0xf)) | (b >> 7 & BOTH(0xf0)) | (c >> 3 & BOTH(0x700)) | (c << 1 & BOTH(0x8000));
-			store_u(to + i, (a & BOTH(0x87ff)) + bases);
-			store_u(to + CK_LINE + i, (b & BOTH(0x87ff)) + bases);
-			store_u(to + 2 * CK_LINE + i, (c & BOTH(0x87ff)) + bases);
-			store_u(to + 3 * CK_LINE + i, d + bases);
-		}
-	}
+// Returns vector v of the BF16 step.
+INLINE vu expand_bf12(const char *step, int v, vu bases) {
+	const int line = v * 4 * LANES / CK_LINE, at = v * 4 * LANES % CK_LINE;
+	if (line < 3) return (load_u(step + line * CK_LINE + at) & BOTH(0x87ff)) + bases;
+	vu a = load_u(step + at), b = load_u(step + CK_LINE + at), c = load_u(step + 2 * CK_LINE + at);
+	return ((a >> 11 & BOTH(0xf)) | (b >> 7 & BOTH(0xf0)) | (c >> 3 & BOTH(0x700)) | (c << 1 & BOTH(0x8000))) + bases;
 }
 
+#ifndef USE_BF16
 static int shrink_bf12(char *to, const char *from, int steps, uint32_t base, uint32_t *outside) {
 	int count = 0;
 	for (int step = 0; step < steps; step++, from += 4 * CK_LINE, to += 3 * CK_LINE) {
@@ -49,8 +43,4 @@ static int shrink_bf12(char *to, const char *from, int steps, uint32_t base, uin
 	}
 	return count;
 }
-
-static void fill_bf12(ck_kernels *k) {
-	k->expand_bf12 = expand_bf12;
-	k->shrink_bf12 = shrink_bf12;
-}
+#endif

@@ -2,6 +2,7 @@
 #define LANES 8
 #define FLOAT_ROWS 6
 #define FLOAT_VECTORS(rows) ((rows) == 1 ? 8 : (rows) == 2 ? 4 : 2)
+#define BF12_ROWS 1
 #define INT_VECTORS(rows) ((rows) == 1 ? 8 : (rows) == 2 ? 4 : 2)
 #define PEAK_CHAINS 12
 #include "vector.h"

@@ -21,7 +21,10 @@ INLINE vhalf float_to_f16(vf v) { return (vhalf)_mm512_cvtps_ph(v, _MM_FROUND_TO
 INLINE vi multiply_low_halves(vi a, vu b) { return (vi)_mm512_madd_epi16((__m512i)a, (__m512i)b); }
 
 #ifdef USE_BF16
+#define BF12_ROWS 4
 INLINE vf dot_bf16(vf sums, vu w, vu x) { return _mm512_dpbf16_ps(sums, (__m512bh)w, (__m512bh)x); }
+#else
+#define BF12_ROWS 2
 #endif
 
 #ifdef USE_VNNI

@@ -2,6 +2,7 @@
 #define LANES 4
 #define FLOAT_ROWS 4
 #define FLOAT_VECTORS(rows) ((rows) == 1 ? 8 : (rows) == 2 ? 4 : 2)
+#define BF12_ROWS 0
 #define INT_ROWS 2
 #define INT_VECTORS(rows) 4
 #define PEAK_CHAINS 12

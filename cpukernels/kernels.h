@@ -41,6 +41,12 @@ typedef struct {
 	int32_t minus_sum; // minus the sum of the codes, in the low 16 bits
 } ck_block_header;
 
+// A weight that does not fit BF12.
+typedef struct {
+	uint32_t index; // among the 16-bit words of the plain panel
+	uint16_t word;
+} ck_patch;
+
 // One register tile: y = init + x·w for a few rows of x and a strip of a panel.
 typedef struct {
 	const char *w; // the strip's first step
@@ -59,11 +65,18 @@ typedef struct {
 	// Integer formats only. Block i of the tile belongs to group (first_block + i) >> group_shift.
 	const char *grid;
 	int lane, block, first_block, group_shift;
+	// BF12 only. The tile leaves its steps in `expanded` as BF16, for the tiles of other rows. Its
+	// patches are those from `patch` on that lie in its steps, the first of which is first_step.
+	char *expanded;
+	size_t expanded_stride;
+	uint32_t base, first_step;
+	const ck_patch *patch, *patches_end;
 } ck_tile;
 
 typedef void ck_tile_fn(const ck_tile *);
 
-// The tiles of one format, indexed by row count. width is the number of outputs in a strip.
+// The tiles of one format, indexed by row count. width is the number of outputs in a strip. BF12
+// has only tiles as wide as a panel, and one of no rows that just expands.
 typedef struct {
 	int input, max_rows;
 	ck_tile_fn *run[CK_MAX_TILE_ROWS + 1];
@@ -85,7 +98,7 @@ typedef struct {
 } ck_softmax;
 
 typedef struct {
-	ck_tiles tiles[CK_BF12];
+	ck_tiles tiles[CK_FORMATS];
 	ck_tiles narrow_tiles[CK_F16 + 1]; // one vector wide, for the tail of a head
 
 	void (*from_f16)(float *y, const void *x, int n);
@@ -115,7 +128,6 @@ typedef struct {
 	void (*quantize)(float *columns, const float *importance, int inputs, int bits, int symmetric, float *scales, float *zeros);
 	// Returns how many weights fell outside the window, and writes their indices to `outside`.
 	int (*shrink_bf12)(char *to, const char *from, int steps, uint32_t base, uint32_t *outside);
-	void (*expand_bf12)(char *to, const char *from, int steps, uint32_t base, size_t ahead);
 
 	// Machine limits. peak returns the number of arithmetic operations that it did.
 	uint32_t (*read)(const char *data, size_t bytes);

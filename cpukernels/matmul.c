@@ -6,7 +6,7 @@
 
 enum {
 	L2_STEPS = 512, // a block that stays in L2 beside the next one
-	L1_STEPS = 32,  // a block that BF12 can expand into L1
+	L1_STEPS = 64,  // a block that BF12 can expand into L1
 	FEW_TILES = 4,
 	OUTLIER_RATIO = 16, // to the row's mean magnitude; a normal sample of any size stays below 8
 };
@@ -115,68 +115,75 @@ static void add_second_terms(const product *p, ck_tile t, int panel, int row, in
 	}
 }
 
-// Expands a block of a BF12 panel. Returns the first patch of the blocks after it.
-static const ck_patch *expand(const product *p, int panel, char *to, int first, int steps, const ck_patch *patch) {
+// The rows that a BF12 tile multiplies while it expands a block for the other rows. On a set whose
+// tile takes few, the plain tiles would do better with all of them.
+static int expanding_rows(const product *p, int rows) {
+	const int most = p->k->tiles[CK_BF12].max_rows;
+	return rows <= most ? rows : most >= 4 ? most : 0;
+}
+
+// Aims a tile at a row and a lane of a block. The first block starts from the bias.
+static void aim(ck_tile *t, const product *p, int panel, int first_step, int row) {
+	static const float no_bias[CK_PANEL];
 	const ck_matrix *m = p->m;
-	const ck_bf12_panel *info = &m->bf12[panel];
-	p->k->expand_bf12(to, m->steps + panel * m->panel_bytes + (size_t)first * ck_step_bytes(CK_BF12), steps, info->base, CK_STREAM_AHEAD);
-	uint32_t from = first * 2 * CK_PANEL, end = from + steps * 2 * CK_PANEL;
-	for (const ck_patch *last = m->patches + info->first_patch + info->patches; patch < last && patch->index < end; patch++) {
-		memcpy(to + 2 * (patch->index - from), &patch->word, 2);
-	}
-	return patch;
+	t->x = p->prepared + row * p->prepared_stride + prepared_bytes(m, p->tiles->input, (size_t)first_step * ck_step_inputs(m->format));
+	t->y = p->y + row * p->y_stride + panel * CK_PANEL + t->lane;
+	t->init = first_step > 0 ? t->y : m->bias ? m->bias + panel * CK_PANEL + t->lane : no_bias;
+	t->init_stride = first_step > 0 ? p->y_stride : 0;
 }
 
 static void panel_task(const void *job, int index, char *scratch) {
-	static const float no_bias[CK_PANEL];
 	const product *p = job;
 	const ck_matrix *m = p->m;
-	const int panel = index / p->splits, split = index % p->splits, format = m->format;
-	const int first_row = p->rows * split / p->splits, rows = p->rows * (split + 1) / p->splits - first_row;
-	const int tiles = ck_ceil_div(rows, p->tiles->max_rows), outputs = ck_min(CK_PANEL, m->outputs - panel * CK_PANEL);
-	const int step_inputs = ck_step_inputs(format), steps = m->packed_inputs / step_inputs;
-	const int read_once = tiles == 1 && p->tiles->width[rows] == CK_PANEL;
-	const int block_steps = format == CK_BF12 && tiles <= FEW_TILES ? L1_STEPS : read_once ? steps : L2_STEPS;
-	const float *bias = m->bias ? m->bias + panel * CK_PANEL : no_bias;
-	const ck_patch *patch = format == CK_BF12 ? m->patches + m->bf12[panel].first_patch : NULL;
+	const int panel = index / p->splits, split = index % p->splits, format = m->format, expands = format == CK_BF12;
+	const int first_row = p->rows * split / p->splits, all_rows = p->rows * (split + 1) / p->splits - first_row;
+	const int early_rows = expands ? expanding_rows(p, all_rows) : 0, rows = all_rows - early_rows;
+	const int tiles = ck_ceil_div(rows, p->tiles->max_rows), passes = tiles + expands;
+	const int outputs = ck_min(CK_PANEL, m->outputs - panel * CK_PANEL), steps = m->packed_inputs / ck_step_inputs(format);
+	const int read_once = passes == 1 && (expands || p->tiles->width[rows] == CK_PANEL);
+	const int block_steps = read_once ? steps : expands && tiles <= FEW_TILES ? L1_STEPS : L2_STEPS;
 
 	ck_tile t = {
-		.w_stride = ck_step_bytes(format == CK_BF12 ? CK_BF16 : format),
+		.w_stride = ck_step_bytes(expands ? CK_BF16 : format),
 		.x_stride = p->prepared_stride,
 		.y_stride = p->y_stride,
-		.ahead_stride = ck_ceil_div(format == CK_BF12 ? CK_LINE * 3 / 4 : CK_LINE, tiles),
 		.block = m->block,
 		.group_shift = m->group_shift,
+		.expanded = scratch,
+		.expanded_stride = read_once ? 0 : ck_step_bytes(CK_BF16),
 	};
 	if (m->grids) t.grid = m->grids + (size_t)panel * m->groups * ck_grid_bytes(format);
 	for (int first = 0; first < steps; first += block_steps) {
 		t.steps = ck_min(block_steps, steps - first);
-		if (m->grids) t.first_block = m->first_block + first * step_inputs / m->block;
+		if (m->grids) t.first_block = m->first_block + first * ck_step_inputs(format) / m->block;
 		const size_t bytes = (size_t)t.steps * ck_step_bytes(format);
 		const char *w = m->steps + panel * m->panel_bytes + (size_t)first * ck_step_bytes(format);
-		const char *ahead = w + (read_once && format != CK_BF12 ? CK_STREAM_AHEAD : bytes);
-		if (format == CK_BF12) {
-			patch = expand(p, panel, scratch, first, t.steps, patch);
+		const char *ahead = w + (read_once ? CK_STREAM_AHEAD : bytes);
+		t.ahead_stride = ck_ceil_div(CK_LINE, passes);
+		if (expands) {
+			t.lane = 0;
+			ck_bf12_block(&t, m, panel, first, t.steps);
+			aim(&t, p, panel, first, first_row);
+			t.ahead = ahead;
+			p->k->tiles[CK_BF12].run[early_rows](&t);
 			w = scratch;
+			t.ahead_stride = ck_ceil_div(CK_LINE * 3 / 4, passes);
 		}
-		const char *x = p->prepared + prepared_bytes(m, p->tiles->input, (size_t)first * step_inputs);
-		for (int tile = 0, row = first_row; tile < tiles; tile++) {
-			const int count = (rows + tile) / tiles, width = p->tiles->width[count];
-			t.x = x + row * p->prepared_stride;
-			for (t.lane = 0; t.lane < outputs; t.lane += width) {
+		for (int tile = 0, row = first_row + early_rows; tile < tiles; tile++) {
+			const int count = (rows + tile) / tiles;
+			for (t.lane = 0; t.lane < outputs; t.lane += p->tiles->width[count]) {
+				aim(&t, p, panel, first, row);
 				t.w = w + t.lane * t.w_stride / CK_PANEL;
-				t.y = p->y + row * p->y_stride + panel * CK_PANEL + t.lane;
-				t.init = first == 0 ? bias + t.lane : t.y;
-				t.init_stride = first == 0 ? 0 : p->y_stride;
-				t.ahead = ahead + bytes * (tile * CK_PANEL + t.lane) / CK_PANEL / tiles;
+				t.ahead = ahead + (uint32_t)(bytes / CK_PANEL * ((expands + tile) * CK_PANEL + t.lane)) / passes;
 				p->tiles->run[count](&t);
 			}
 			if (m->outliers && first + t.steps == steps) add_second_terms(p, t, panel, row, count, outputs);
 			row += count;
 		}
 	}
-	for (int row = first_row; steps == 0 && row < first_row + rows; row++) {
-		memcpy(p->y + row * p->y_stride + panel * CK_PANEL, bias, outputs * sizeof(float));
+	for (int row = first_row; steps == 0 && row < first_row + all_rows; row++) {
+		aim(&t, p, panel, 0, row);
+		memcpy(t.y, t.init, outputs * sizeof(float));
 	}
 }
 

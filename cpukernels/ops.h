@@ -28,11 +28,6 @@ void ck_pool_run_rows(ck_pool *, ck_task *row, const void *job, int count, int c
 // pack.c and matmul.c
 
 typedef struct {
-	uint32_t index; // among the 16-bit words of the plain panel
-	uint16_t word;
-} ck_patch;
-
-typedef struct {
 	uint32_t base, first_patch, patches;
 } ck_bf12_panel;
 
@@ -82,6 +77,21 @@ static inline int ck_step_inputs(int format) {
 
 static inline int ck_step_bytes(int format) { return format == CK_F16 ? 128 : format == CK_BF12 ? 192 : 256; }
 static inline int ck_grid_bytes(int format) { return format == CK_INT4 ? CK_INT4_GRID_BYTES : CK_INT8_GRID_BYTES; }
+
+// Points a tile at some steps of a BF12 panel. The blocks of a panel have to come in order.
+static inline void ck_bf12_block(ck_tile *t, const ck_matrix *m, int panel, int first, int steps) {
+	const ck_bf12_panel *info = &m->bf12[panel];
+	if (first == 0) {
+		t->base = info->base;
+		t->patch = m->patches + info->first_patch;
+		t->patches_end = t->patch + info->patches;
+	}
+	while (t->patch < t->patches_end && t->patch->index < (uint32_t)first * 2 * CK_PANEL) t->patch++;
+	t->first_step = first;
+	t->steps = steps;
+	t->w = m->steps + panel * m->panel_bytes + (size_t)first * ck_step_bytes(CK_BF12);
+	t->ahead = t->w + CK_STREAM_AHEAD;
+}
 
 // unpack.c
 

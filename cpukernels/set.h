@@ -8,7 +8,6 @@ void FILL(ck_kernels *k) { fill_float_tiles(k); }
 #include "tile_int.h"
 void FILL(ck_kernels *k) { fill_int_tiles(k); }
 #else
-#include "bf12.h"
 #include "tile_float.h"
 #include "tile_int.h"
 #include "vector_math.h"
@@ -18,7 +17,6 @@ void FILL(ck_kernels *k) { fill_int_tiles(k); }
 void FILL(ck_kernels *k) {
 	fill_float_tiles(k);
 	fill_int_tiles(k);
-	fill_bf12(k);
 	fill_math(k);
 	fill_pack(k);
 	fill_rows(k);

@@ -2,7 +2,7 @@
 #ifndef CK_TILE_H
 #define CK_TILE_H
 
-enum { MAX_VECTORS = 8, VECTOR_BYTES = 4 * LANES };
+enum { MAX_VECTORS = CK_PANEL / LANES, VECTOR_BYTES = 4 * LANES };
 
 // IN_REGISTER keeps a value in a register, so that the compiler neither moves its sum nor folds it
 // away. IN_PLACE keeps a product's factors alive past it, so that the sum cannot take their register.
@@ -13,6 +13,22 @@ enum { MAX_VECTORS = 8, VECTOR_BYTES = 4 * LANES };
 #define IN_REGISTER(v) __asm__("" : "+v"(v))
 #define IN_PLACE(sum, a, b) __asm__("" : "+v"(sum) : "v"(a), "v"(b))
 #endif
+
+typedef vf float_sums[CK_MAX_TILE_ROWS][MAX_VECTORS];
+
+INLINE void load_sums(float_sums sums, const ck_tile *t, int rows, int vectors) {
+	UNROLLED for (int r = 0; r < rows; r++) {
+		UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = load(t->init + r * t->init_stride + v * LANES);
+	}
+}
+
+INLINE void store_sums(const ck_tile *t, float_sums sums, int rows, int vectors) {
+	float *y = t->y;
+	const size_t y_stride = t->y_stride;
+	UNROLLED for (int r = 0; r < rows; r++) {
+		UNROLLED for (int v = 0; v < vectors; v++) store(y + r * y_stride + v * LANES, sums[r][v]);
+	}
+}
 
 // Prefetches in proportion to the `bytes` of weights just read.
 INLINE const char *fetch_ahead(const char *ahead, size_t stride, int bytes) {

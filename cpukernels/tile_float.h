@@ -1,18 +1,8 @@
 // The register tile of the floating-point formats.
+#include "bf12.h"
 #include "tile.h"
 
 INLINE vf dot_f32(vf sums, vu w, vu x) { return mul_add((vf)w, (vf)x, sums); }
-
-// Loads input `part` of a step for one vector of outputs.
-INLINE vu load_weights(const char *step, int format, int vector, int part) {
-	if (format == CK_F16) return (vu)f16_to_float(load_half(step + vector * VECTOR_BYTES / 2));
-	vu w = load_u(step + vector * VECTOR_BYTES);
-#ifndef USE_BF16
-	if (format == CK_BF16) return part ? w & 0xffff0000 : w << 16;
-#endif
-	(void)part;
-	return w;
-}
 
 #ifdef USE_BF16
 #define float_dot dot_bf16
@@ -22,12 +12,18 @@ INLINE vu load_weights(const char *step, int format, int vector, int part) {
 #define PARTS(format) ((format) == CK_BF16 ? 2 : 1)
 #endif
 
+INLINE vu part_of(vu w, int format, int part) { return PARTS(format) == 1 ? w : part ? w & 0xffff0000 : w << 16; }
+
+// Loads input `part` of a step for one vector of outputs.
+INLINE vu load_weights(const char *step, int format, int vector, int part) {
+	if (format == CK_F16) return (vu)f16_to_float(load_half(step + vector * VECTOR_BYTES / 2));
+	return part_of(load_u(step + vector * VECTOR_BYTES), format, part);
+}
+
 INLINE void float_tile(const ck_tile *t, int format, int rows, int vectors) {
 	const int parts = PARTS(format);
-	vf sums[CK_MAX_TILE_ROWS][MAX_VECTORS];
-	UNROLLED for (int r = 0; r < rows; r++) {
-		UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = load(t->init + r * t->init_stride + v * LANES);
-	}
+	float_sums sums;
+	load_sums(sums, t, rows, vectors);
 	const char *w = t->w, *x = t->x, *ahead = t->ahead;
 	const size_t w_stride = t->w_stride, x_stride = t->x_stride, ahead_stride = t->ahead_stride;
 	int steps = t->steps;
@@ -51,11 +47,58 @@ INLINE void float_tile(const ck_tile *t, int format, int rows, int vectors) {
 		}
 		w += w_stride;
 	} while (--steps);
-	float *y = t->y;
-	const size_t y_stride = t->y_stride;
-	UNROLLED for (int r = 0; r < rows; r++) {
-		UNROLLED for (int v = 0; v < vectors; v++) store(y + r * y_stride + v * LANES, sums[r][v]);
+	store_sums(t, sums, rows, vectors);
+}
+
+INLINE void add_bf16(float_sums sums, int v, vu w, const char *x, size_t x_stride, int rows) {
+	const int parts = PARTS(CK_BF16);
+	UNROLLED for (int part = 0; part < parts; part++) {
+		UNROLLED for (int r = 0; r < rows; r++) sums[r][v] = float_dot(sums[r][v], part_of(w, CK_BF16, part), broadcast(x + r * x_stride + 4 * part));
 	}
+}
+
+INLINE void bf12_tile(const ck_tile *t, int rows) {
+	enum { VECTORS = CK_PANEL / LANES, STEP_WORDS = 2 * CK_PANEL };
+	float_sums sums;
+	load_sums(sums, t, rows, VECTORS);
+	const char *w = t->w, *x = t->x, *ahead = t->ahead;
+	char *to = t->expanded;
+	const size_t x_stride = t->x_stride, ahead_stride = t->ahead_stride, to_stride = t->expanded_stride;
+	const vu bases = splat_u(BOTH(t->base));
+	const ck_patch *patch = t->patch;
+	const uint32_t end = t->first_step + t->steps;
+	uint32_t step = t->first_step;
+	for (;; step++, w += 3 * CK_LINE, x += 4 * PARTS(CK_BF16), to += to_stride) {
+		const uint32_t patched = patch < t->patches_end ? (uint32_t)ck_min(patch->index / STEP_WORDS, end) : end;
+		for (; step < patched; step++, w += 3 * CK_LINE, x += 4 * PARTS(CK_BF16), to += to_stride) {
+			ahead = fetch_ahead(ahead, ahead_stride, 3 * CK_LINE);
+			vu plain[VECTORS];
+			UNROLLED for (int v = 0; v < VECTORS; v++) add_bf16(sums, v, plain[v] = expand_bf12(w, v, bases), x, x_stride, rows);
+			if (to_stride == 0) continue;
+			UNROLLED for (int v = 0; v < VECTORS; v++) store_u(to + v * VECTOR_BYTES, plain[v]);
+		}
+		if (step == end) break;
+		ahead = fetch_ahead(ahead, ahead_stride, 3 * CK_LINE);
+		UNROLLED for (int v = 0; v < VECTORS; v++) store_u(to + v * VECTOR_BYTES, expand_bf12(w, v, bases));
+		for (; patch < t->patches_end && patch->index / STEP_WORDS == step; patch++) memcpy(to + patch->index % STEP_WORDS * 2, &patch->word, 2);
+		UNROLLED for (int v = 0; v < VECTORS; v++) add_bf16(sums, v, load_u(to + v * VECTOR_BYTES), x, x_stride, rows);
+	}
+	store_sums(t, sums, rows, VECTORS);
+}
+
+#define BF12_TILE(rows) \
+	static void bf12_tiles_##rows(const ck_tile *t) { \
+		if (rows <= BF12_ROWS) bf12_tile(t, rows); \
+	}
+BF12_TILE(0)
+BF12_TILE(1)
+BF12_TILE(2)
+BF12_TILE(3)
+BF12_TILE(4)
+
+static void fill_bf16_tiles(ck_kernels *k, ck_tiles plain) {
+	k->tiles[CK_BF16] = plain;
+	k->tiles[CK_BF12] = (ck_tiles){plain.input, BF12_ROWS, {bf12_tiles_0, bf12_tiles_1, bf12_tiles_2, bf12_tiles_3, bf12_tiles_4}, {0}};
 }
 
 #ifdef USE_BF16
@@ -63,7 +106,7 @@ TILES(bf16_tiles, float_tile, CK_BF16, CK_INPUT_BF16, FLOAT_VECTORS, FLOAT_ROWS)
 PEAK(bf16_peak, vf, dot_bf16, 4)
 
 static void fill_float_tiles(ck_kernels *k) {
-	k->tiles[CK_BF16] = bf16_tiles;
+	fill_bf16_tiles(k, bf16_tiles);
 	k->peak[CK_INPUT_BF16] = bf16_peak;
 }
 #else
@@ -78,9 +121,10 @@ PEAK(f32_peak, vf, dot_f32, 2)
 static void fill_float_tiles(ck_kernels *k) {
 	k->tiles[CK_F32] = f32_tiles;
 	k->tiles[CK_F16] = f16_tiles;
-	k->tiles[CK_BF16] = bf16_tiles;
+	fill_bf16_tiles(k, bf16_tiles);
 	k->narrow_tiles[CK_F32] = narrow_f32_tiles;
 	k->narrow_tiles[CK_F16] = narrow_f16_tiles;
+	k->shrink_bf12 = shrink_bf12;
 	k->peak[CK_INPUT_F32] = f32_peak;
 }
 #endif

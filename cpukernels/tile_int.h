@@ -8,12 +8,12 @@ typedef vi int_sums[CK_MAX_TILE_ROWS][MAX_VECTORS];
 // Eight steps of dot4 fit 16 bits: 8 · 2 · 15 · 127 < 2^15.
 enum { RUN = 32 };
 
-INLINE vi load_zeros(const char *grid, int format, int lane) {
+INLINE vi load_zeros(const char *grid, int format, size_t lane) {
 	if (format == CK_INT8) return (vi)(load_u(grid + 4 * lane) & 0xff) - DOT8_OFFSET;
 	return (vi)(load_bytes((const uint8_t *)grid + 2 * CK_PANEL + lane) & 15);
 }
 
-INLINE vf load_scales(const char *grid, int format, int lane) {
+INLINE vf load_scales(const char *grid, int format, size_t lane) {
 	if (format == CK_INT8) return (vf)(load_u(grid + 4 * lane) & 0xffffff00);
 	vu more = load_bytes((const uint8_t *)grid + 2 * CK_PANEL + lane) & 0xf0;
 	return (vf)(widen_halves(load_half(grid + 2 * lane)) << 16 | more << 8);
@@ -42,13 +42,12 @@ INLINE void int_tile(const ck_tile *t, int format, int rows, int vectors) {
 	const int grid_bytes = format == CK_INT4 ? CK_INT4_GRID_BYTES : CK_INT8_GRID_BYTES;
 	const size_t x_stride = t->x_stride, ahead_stride = t->ahead_stride;
 	const char *w = t->w, *x = t->x, *ahead = t->ahead;
-	const int block = t->block, lane = t->lane, end = t->first_block + t->steps * step_inputs / block;
+	const size_t lane = t->lane;
+	const int block = t->block, end = t->first_block + t->steps * step_inputs / block;
 
 	// The integer sums take the registers, so the float ones live in memory.
-	vf totals[CK_MAX_TILE_ROWS][MAX_VECTORS];
-	UNROLLED for (int r = 0; r < rows; r++) {
-		UNROLLED for (int v = 0; v < vectors; v++) totals[r][v] = load(t->init + r * t->init_stride + v * LANES);
-	}
+	float_sums totals;
+	load_sums(totals, t, rows, vectors);
 	for (int b = t->first_block; b < end; b++) {
 		const char *grid = t->grid + (size_t)(b >> t->group_shift) * grid_bytes, *header = x;
 		UNROLLED for (int i = 0; i < grid_bytes; i += CK_LINE) __builtin_prefetch(grid + 4 * grid_bytes + i);
@@ -78,6 +77,7 @@ INLINE void int_tile(const ck_tile *t, int format, int rows, int vectors) {
 				}
 				w += 4 * CK_PANEL;
 				x += step_inputs;
+				__asm__("" : "+r"(x)); // or gcc works the pointers out again from the trip count
 			} while (x < run_end);
 			UNROLLED for (int r = 0; r < rows; r++) {
 				UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = narrow ? sums[r][v] + widen_dot4(run[r][v]) : run[r][v];
@@ -92,11 +92,7 @@ INLINE void int_tile(const ck_tile *t, int format, int rows, int vectors) {
 			UNROLLED for (int v = 0; v < vectors; v++) totals[r][v] = mul_add(to_float(sums[r][v]), scales[v] * x_scale, totals[r][v]);
 		}
 	}
-	float *y = t->y;
-	const size_t y_stride = t->y_stride;
-	UNROLLED for (int r = 0; r < rows; r++) {
-		UNROLLED for (int v = 0; v < vectors; v++) store(y + r * y_stride + v * LANES, totals[r][v]);
-	}
+	store_sums(t, totals, rows, vectors);
 }
 
 TILES(int8_tiles, int_tile, CK_INT8, CK_INPUT_INT8, INT_VECTORS, INT_ROWS)

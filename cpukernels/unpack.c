@@ -56,15 +56,14 @@ static void dequantize_row(const ck_matrix *m, int row, float *y) {
 }
 
 static void expand_row(const ck_kernels *k, const ck_matrix *m, int row, float *y, char *scratch) {
-	const ck_bf12_panel *info = &m->bf12[row / CK_PANEL];
-	const int lane = row % CK_PANEL, step_bytes = ck_step_bytes(CK_BF12);
+	enum { STEPS = 64 };
+	ck_tile t = {.expanded = scratch, .expanded_stride = ck_step_bytes(CK_BF16), .ahead_stride = CK_LINE};
 	for (int i = 0; i < m->inputs; i++) {
-		if (i % 2 == 0) k->expand_bf12(scratch, panel_of(m, row) + (size_t)i / 2 * step_bytes, 1, info->base, 16 * step_bytes);
-		y[i] = from_bits(word_at(scratch, 2 * lane + i % 2) << 16);
-	}
-	for (const ck_patch *patch = m->patches + info->first_patch, *end = patch + info->patches; patch < end; patch++) {
-		if ((int)(patch->index / 2 % CK_PANEL) != lane) continue;
-		y[patch->index / (2 * CK_PANEL) * 2 + patch->index % 2] = from_bits((uint32_t)patch->word << 16);
+		if (i % (2 * STEPS) == 0) {
+			ck_bf12_block(&t, m, row / CK_PANEL, i / 2, ck_min(STEPS, (m->packed_inputs - i) / 2));
+			k->tiles[CK_BF12].run[0](&t);
+		}
+		y[i] = from_bits(word_at(scratch, (i / 2 % STEPS * CK_PANEL + row % CK_PANEL) * 2 + i % 2) << 16);
 	}
 }
 

@@ -80,6 +80,15 @@ func lead(ctx context.Context, model string, options Options, precision weights.
 	if m.tokenizer, err = repo.fetchTokenizer(ctx); err != nil {
 		return nil, err
 	}
+	if options.ChatTemplate != "" {
+		tokenizer, err := m.tokenizer()
+		if err == nil {
+			_, err = tokenizer.template()
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
 	if m.defaults, err = repo.readDefaults(ctx); err != nil {
 		return nil, err
 	}
@@ -135,8 +144,12 @@ func RunRank() error { return rank.FollowParent() }
 // Info describes the model.
 func (m *Model) Info() Info { return m.info }
 
-// Stats are running totals of rank 0's work.
+// Stats are the model's present load, and running totals of rank 0's work.
 type Stats struct {
+	// Requests are running or waiting, and hold room for CacheTokens in the KV cache.
+	Requests, CacheTokens int
+	// ReusedTokens counts the tokens that cached prefixes have saved from being computed.
+	ReusedTokens int64
 	// WeightBytes is the memory that matrix products have read, and Operations counts their
 	// multiplications and additions.
 	WeightBytes, Operations int64
@@ -144,10 +157,13 @@ type Stats struct {
 	Time map[string]time.Duration
 }
 
-// Stats returns the work done since Open.
+// Stats returns the load, and the work done since Open.
 func (m *Model) Stats() Stats {
-	work := m.engine.Work()
-	stats := Stats{work.WeightBytes, work.Operations, map[string]time.Duration{}}
+	work, load := m.engine.Work(), m.engine.Load()
+	stats := Stats{
+		Requests: load.Requests, CacheTokens: load.UsedPages * backend.PageTokens, ReusedTokens: load.ReusedTokens,
+		WeightBytes: work.WeightBytes, Operations: work.Operations, Time: map[string]time.Duration{},
+	}
 	for kind, name := range backend.KindNames {
 		stats.Time[name] = work.Time[kind]
 	}
@@ -160,18 +176,25 @@ func (m *Model) Close() error {
 	return nil
 }
 
-// A Prompt is text or, if IDs is not nil, token ids.
+// A Prompt is token ids if IDs is not nil, a conversation if Messages is not nil, and otherwise text.
 type Prompt struct {
 	Text string
 	IDs  []int
+	// Messages go through the model's chat template. Generate and Stream give the assistant's next
+	// message; Score rates the conversation as it stands.
+	Messages []Message
 }
+
+func (p Prompt) isChat() bool { return p.IDs == nil && p.Messages != nil }
 
 // encode returns a prompt's ids, having checked that `room` more tokens fit the context.
 func (m *Model) encode(prompt Prompt, room int) ([]int, error) {
 	ids := slices.Clone(prompt.IDs)
 	if ids == nil {
 		tokenizer, err := m.tokenizer()
-		if err == nil {
+		if err == nil && prompt.isChat() {
+			ids, err = tokenizer.encodeChat(prompt.Messages, room > 0)
+		} else if err == nil {
 			ids, err = tokenizer.Encode(prompt.Text)
 		}
 		if err != nil {

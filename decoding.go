@@ -38,6 +38,10 @@ type Decoding struct {
 	LengthPenalty float64
 	// EarlyStopping is "" or "false", "true" or "never".
 	EarlyStopping string
+
+	// TopLogprobs asks for Completion.TopLogprobs, with this many tokens at each place. It does not
+	// go with a beam search.
+	TopLogprobs int
 }
 
 const (
@@ -71,6 +75,8 @@ func (d Decoding) check() error {
 		{d.NoRepeatNGramSize >= 0, "no_repeat_ngram_size", d.NoRepeatNGramSize, "0 or more"},
 		{d.NumBeams >= 0 && d.NumBeams <= maxBeams, "num_beams", d.NumBeams, fmt.Sprint("1 to ", maxBeams)},
 		{within(d.LengthPenalty, -math.MaxFloat32, math.MaxFloat32), "length_penalty", d.LengthPenalty, "a finite number"},
+		{d.TopLogprobs >= 0, "top_logprobs", d.TopLogprobs, "0 or more"},
+		{d.TopLogprobs == 0 || d.NumBeams <= 1, "top_logprobs", d.TopLogprobs, "0 in a beam search"},
 		{knownStopping, "early_stopping", d.EarlyStopping, "true, false or never"},
 	} {
 		if !rule.ok {
@@ -92,13 +98,13 @@ func (m *Model) request(prompt Prompt, d Decoding) (engine.Request, error) {
 		return engine.Request{}, err
 	}
 	if len(ids) == 0 {
-		if m.defaults.bos == nil || prompt.IDs != nil {
+		if m.defaults.bos == nil || prompt.IDs != nil || prompt.isChat() {
 			return engine.Request{}, fmt.Errorf("%w: it has no tokens", ErrInvalidPrompt)
 		}
 		return m.request(Prompt{IDs: []int{*m.defaults.bos}}, d)
 	}
 	r := engine.Request{
-		Prompt: ids, MaxNewTokens: cmp.Or(d.MaxNewTokens, defaultNewTokens),
+		Prompt: ids, MaxNewTokens: cmp.Or(d.MaxNewTokens, defaultNewTokens), TopLogprobs: min(d.TopLogprobs, m.info.Vocabulary),
 		Rules: engine.Rules{
 			RepetitionPenalty: float32(d.RepetitionPenalty), NoRepeatNGram: d.NoRepeatNGramSize,
 			MinNewTokens: cmp.Or(d.MinNewTokens, m.defaults.minLength-len(ids)),

@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/cleave/cleave/ccl"
+	"github.com/cleave/cleave/internal/chat"
 	"github.com/cleave/cleave/internal/engine"
 	"github.com/cleave/cleave/internal/hub"
 	"github.com/cleave/cleave/internal/rank"
@@ -17,6 +18,8 @@ var (
 	ErrNotFound = hub.ErrNotFound
 	// ErrNoTokenizer marks text given to a model that came without a tokenizer.
 	ErrNoTokenizer = tokenizer.ErrNotFound
+	// ErrNoChatTemplate marks messages given to a model that came without a chat template.
+	ErrNoChatTemplate = chat.ErrNoTemplate
 	// ErrUnsupported marks a model family or a setting in its files that cleave does not implement.
 	ErrUnsupported = models.ErrUnsupported
 	// ErrMemory marks a model that does not fit, and ErrCacheFull a request that does not.
@@ -24,7 +27,8 @@ var (
 	ErrCacheFull = engine.ErrCacheFull
 	// ErrInvalidOption marks a bad value in Options or Decoding.
 	ErrInvalidOption = errors.New("invalid option")
-	// ErrInvalidPrompt marks a prompt that is empty or has an id outside the vocabulary.
+	// ErrInvalidPrompt marks a prompt that is empty, has an id outside the vocabulary, or has
+	// messages that the chat template refuses.
 	ErrInvalidPrompt = errors.New("invalid prompt")
 	// ErrTooLong marks a prompt that does not fit the model's context or Decoding.MaxLength.
 	ErrTooLong = errors.New("the prompt is too long")

@@ -16,10 +16,18 @@ type Completion struct {
 	IDs []int `json:"ids"`
 	// Logprobs are those of IDs, from the logits before any penalty, temperature or filter.
 	Logprobs []float32 `json:"logprobs"`
+	// TopLogprobs has the likeliest tokens, best first, at the place of each of IDs, if Decoding asks.
+	TopLogprobs [][]TokenLogprob `json:"top_logprobs,omitempty"`
 	// Text leaves special tokens out. It is empty for a model without a tokenizer.
 	Text string `json:"text"`
 	// FinishReason is "stop" or "length"; from Stream it is empty but on the last piece.
 	FinishReason string `json:"finish_reason"`
+}
+
+// A TokenLogprob is a token and its log-probability.
+type TokenLogprob struct {
+	ID      int     `json:"id"`
+	Logprob float32 `json:"logprob"`
 }
 
 // Generate continues a prompt.
@@ -32,6 +40,7 @@ func (m *Model) Generate(ctx context.Context, prompt Prompt, decoding Decoding) 
 		}
 		all.PromptIDs, all.FinishReason = piece.PromptIDs, piece.FinishReason
 		all.IDs, all.Logprobs = append(all.IDs, piece.IDs...), append(all.Logprobs, piece.Logprobs...)
+		all.TopLogprobs = append(all.TopLogprobs, piece.TopLogprobs...)
 		text.WriteString(piece.Text)
 	}
 	all.Text = text.String()
@@ -49,7 +58,9 @@ func (m *Model) Stream(ctx context.Context, prompt Prompt, decoding Decoding) it
 			return
 		}
 		text := textStream{stops: decoding.Stop}
-		if t, err := m.tokenizer(); err == nil {
+		if t, err := m.tokenizer(); err == nil && prompt.isChat() {
+			text.decoder = t.inner.NewStream(nil, true) // a reply is a text of its own, with no space to join it on
+		} else if err == nil {
 			text.decoder = t.inner.NewStream(request.Prompt, true)
 		}
 		for output, err := range m.engine.Generate(ctx, request) {
@@ -57,7 +68,15 @@ func (m *Model) Stream(ctx context.Context, prompt Prompt, decoding Decoding) it
 				yield(Completion{}, err)
 				return
 			}
-			if !yield(Completion{request.Prompt, output.IDs, output.Logprobs, text.push(output), output.Finish}, nil) {
+			piece := Completion{PromptIDs: request.Prompt, IDs: output.IDs, Logprobs: output.Logprobs, Text: text.push(output), FinishReason: output.Finish}
+			for _, alternatives := range output.Top {
+				top := make([]TokenLogprob, len(alternatives))
+				for i, alternative := range alternatives {
+					top[i] = TokenLogprob(alternative)
+				}
+				piece.TopLogprobs = append(piece.TopLogprobs, top)
+			}
+			if !yield(piece, nil) {
 				return
 			}
 		}

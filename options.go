@@ -15,6 +15,9 @@ import (
 type Options struct {
 	// Tokenizer is a folder or a Hub id; by default the tokenizer comes with the model.
 	Tokenizer string
+	// ChatTemplate is a Jinja file to use in place of the model's own template. It runs as a program,
+	// so it has to be trusted.
+	ChatTemplate string
 	// Ranks is the number of parts that the model is cut into: by default one for each NUMA node.
 	// Under a launcher it is 0 or the size of the job.
 	Ranks int

@@ -4,13 +4,19 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 
+	"github.com/cleave/cleave/internal/chat"
 	"github.com/cleave/cleave/internal/tokenizer"
 )
 
 // A Tokenizer turns text into token ids and back. It is safe for concurrent use.
-type Tokenizer struct{ inner *tokenizer.Tokenizer }
+type Tokenizer struct {
+	inner *tokenizer.Tokenizer
+	// template fails only the requests that chat.
+	template func() (*chat.Template, error)
+}
 
 // OpenTokenizer loads the tokenizer that Open would, and no weights.
 func OpenTokenizer(ctx context.Context, model string, options Options) (*Tokenizer, error) {
@@ -37,12 +43,16 @@ func (r *repository) fetchTokenizer(ctx context.Context) (load func() (*Tokenize
 		missing := r.explain(fmt.Errorf("%s: %w; name one with --tokenizer, or give token ids", r.name, ErrNoTokenizer))
 		return func() (*Tokenizer, error) { return nil, missing }, nil
 	}
+	if slices.Contains(r.List(), chat.File) {
+		names = append(names, chat.File)
+	}
 	return sync.OnceValues(func() (*Tokenizer, error) {
 		inner, err := tokenizer.Load(r.Dir())
 		if err != nil {
 			return nil, err
 		}
-		return &Tokenizer{inner}, nil
+		template := func() (*chat.Template, error) { return loadTemplate(inner, r.Dir(), r.options.ChatTemplate) }
+		return &Tokenizer{inner, sync.OnceValues(template)}, nil
 	}), r.Fetch(ctx, names...)
 }
 

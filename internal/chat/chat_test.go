@@ -1,0 +1,79 @@
+package chat
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/cleave/cleave/internal/testmodel"
+)
+
+func TestTemplatesFollowTransformers(t *testing.T) {
+	expected := testmodel.ReadJSON[struct {
+		Tokens map[string]string
+		Cases  []struct {
+			Template, Text, Error string
+			Messages              []Message
+			Open                  bool
+		}
+	}](t, "testdata/expected.json")
+	for _, c := range expected.Cases {
+		template, err := Load(t.TempDir(), filepath.Join("testdata/templates", c.Template), expected.Tokens)
+		if err != nil {
+			t.Error(err)
+			continue
+		}
+		got, err := template.Render(c.Messages, c.Open)
+		if got != c.Text || (err != nil) != (c.Error != "") || err != nil && !strings.Contains(err.Error(), c.Error) {
+			t.Errorf("%s:\n got %q, %v\nwant %q, %s", c.Template, got, err, c.Text, c.Error)
+		}
+	}
+}
+
+func TestLoad(t *testing.T) {
+	const config = "tokenizer_config.json"
+	for name, c := range map[string]struct {
+		files map[string]string
+		want  string
+	}{
+		"a string":        {map[string]string{config: `{"chat_template": "{{ unk_token }}", "unk_token": {"content": "?"}}`}, "?"},
+		"a list":          {map[string]string{config: `{"chat_template": [{"name": "default", "template": "a"}, {"name": "rag", "template": "b"}]}`}, "a"},
+		"the file wins":   {map[string]string{config: `{"chat_template": "a"}`, File: "b\r\nc\r\n"}, "b\nc"},
+		"the older map":   {map[string]string{"special_tokens_map.json": `{"pad_token": "_"}`, File: "{{ pad_token }}"}, "_"},
+		"none":            {map[string]string{config: `{"chat_template": null}`}, "error: " + ErrNoTemplate.Error()},
+		"a number":        {map[string]string{config: `{"chat_template": 1}`}, "error: want a string"},
+		"an unclosed tag": {map[string]string{File: "\n{{ 'a }}"}, "error: " + File + ": chat template: the tag on line 2"},
+		"a wrong type":    {map[string]string{File: "{{ 'a' | trim(1) }}"}, "error: "},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir, got := t.TempDir(), ""
+			for name, text := range c.files {
+				if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
+					t.Fatal(err)
+				}
+			}
+			template, err := Load(dir, "", nil)
+			if err == nil {
+				got, err = template.Render([]Message{{Role: "user"}}, true)
+			}
+			if part, fails := strings.CutPrefix(c.want, "error: "); fails && (err == nil || !strings.Contains(err.Error(), part)) || !fails && got != c.want {
+				t.Errorf("got %q and %v, want %q", got, err, c.want)
+			}
+		})
+	}
+	if _, err := Load(t.TempDir(), "absent.jinja", nil); !errors.Is(err, os.ErrNotExist) {
+		t.Errorf("a missing override gives %v", err)
+	}
+}
+
+func FuzzRewrite(f *testing.F) {
+	f.Add("a\n  {%- if x +%} {{ '}}' | trim -}}\n{# c #}{% raw %}{{{% endraw %}")
+	f.Fuzz(func(t *testing.T, source string) {
+		rewritten, _, err := rewrite(source)
+		if lines := strings.Count(strings.TrimSuffix(newlines.Replace(source), "\n"), "\n"); err == nil && strings.Count(rewritten, "\n") != lines {
+			t.Errorf("%q has other lines than %q", rewritten, source)
+		}
+	})
+}

@@ -1,0 +1,83 @@
+package chat
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"strings"
+
+	"github.com/cleave/cleave/internal/jsonfile"
+	"github.com/cleave/cleave/internal/textfile"
+)
+
+// File holds a model's template, and wins over the one in tokenizer_config.json.
+const File = "chat_template.jinja"
+
+const maxTemplateBytes = 4 << 20
+
+// ErrNoTemplate marks a model that came without a template.
+var ErrNoTemplate = errors.New("the model has no chat template")
+
+// Load reads the template of the tokenizer in dir or, if override is set, that file. The tokens, by
+// names such as bos_token, win over those in the tokenizer's files.
+func Load(dir, override string, tokens map[string]string) (*Template, error) {
+	configPath := filepath.Join(dir, "tokenizer_config.json")
+	config := map[string]json.RawMessage{}
+	for _, path := range []string{filepath.Join(dir, "special_tokens_map.json"), configPath} {
+		if err := jsonfile.Read(path, &config); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+	path := override
+	if path == "" {
+		path = filepath.Join(dir, File)
+	}
+	data, err := textfile.Read(path, maxTemplateBytes)
+	source := string(data)
+	if override == "" && errors.Is(err, fs.ErrNotExist) {
+		path = configPath
+		source, err = defaultTemplate(path, config["chat_template"])
+	}
+	if err != nil {
+		return nil, err
+	}
+	all := specialTokens(config)
+	maps.Copy(all, tokens)
+	template, err := compile(source, all)
+	if err != nil {
+		return nil, fmt.Errorf("%s: chat template: %w", path, err)
+	}
+	return template, nil
+}
+
+// defaultTemplate takes a string, or a list of named templates.
+func defaultTemplate(path string, value json.RawMessage) (string, error) {
+	var source string
+	var named []struct{ Name, Template string }
+	if value != nil && json.Unmarshal(value, &source) != nil && json.Unmarshal(value, &named) != nil {
+		return "", fmt.Errorf("%s: chat_template: want a string or a list of named templates", path)
+	}
+	for _, entry := range named {
+		if entry.Name == "default" {
+			source = entry.Template
+		}
+	}
+	if source == "" {
+		return "", fmt.Errorf("%w; give one with --chat-template", ErrNoTemplate)
+	}
+	return source, nil
+}
+
+func specialTokens(config map[string]json.RawMessage) map[string]string {
+	tokens := map[string]string{}
+	for name, value := range config {
+		var token struct{ Content string }
+		if strings.HasSuffix(name, "_token") && (json.Unmarshal(value, &token.Content) == nil || json.Unmarshal(value, &token) == nil) && token.Content != "" {
+			tokens[name] = token.Content
+		}
+	}
+	return tokens
+}

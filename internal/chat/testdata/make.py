@@ -1,0 +1,40 @@
+"""Writes expected.json: what transformers makes of each template in templates/."""
+
+import json
+from pathlib import Path
+
+from jinja2 import TemplateError
+from transformers import AutoTokenizer
+
+HERE = Path(__file__).parent
+TOKENS = {"bos_token": "<|startoftext|>", "eos_token": "<|endoftext|>", "pad_token": "<|padding|>"}
+AWKWARD = ' \x1f\t<b>"é" & \\n {{ x }}\r\n\u2028\x01 日本 😀\u00a0\n'
+THOUGHT = "<think>\nhm\n</think>\n\nFour."
+CONVERSATIONS = [
+    [("user", "Hello")],
+    [("system", " Be kind. "), ("user", "2+2?"), ("assistant", THOUGHT), ("user", " Sure?\n")],
+    [("user", ""), ("assistant", THOUGHT)],
+    [("user", "Look"), ("user", "<r>again</r>"), ("assistant", AWKWARD), ("tool", AWKWARD, "search")],
+]
+
+
+def main() -> None:
+    tokenizer = AutoTokenizer.from_pretrained(HERE / "../../tokenizer/testdata/tiny", **TOKENS)
+    cases = []
+    for path in sorted((HERE / "templates").glob("*.jinja")):
+        for index, turns in enumerate(CONVERSATIONS):
+            messages = [dict(zip(("role", "content", "name"), turn, strict=False)) for turn in turns]
+            case: dict[str, object] = {"template": path.name, "messages": messages, "open": index != 2}
+            try:
+                case["text"] = tokenizer.apply_chat_template(
+                    messages, chat_template=path.read_text(), tokenize=False, add_generation_prompt=index != 2
+                )
+            except TemplateError as error:
+                case["error"] = str(error)
+            cases.append(json.dumps(case))
+    listed = ",\n".join(cases)
+    (HERE / "expected.json").write_text(f'{{"tokens": {json.dumps(TOKENS)}, "cases": [\n{listed}\n]}}\n')
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+package cleave_test
+
+import (
+	"bytes"
+	"os"
+	"reflect"
+	"runtime"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/cleave/cleave"
+)
+
+func TestACachedPrefixChangesNoBit(t *testing.T) {
+	text := make([]int, 140)
+	for i := range text {
+		text[i] = 3 + i*i%101
+	}
+	for _, name := range []string{"llama-gqa", "mistral-window", "phi3-longrope", "bloom", "mixtral"} {
+		for _, options := range []cleave.Options{{DType: "fp32"}, {DType: "bf16", Ranks: 2}, {DType: "int4"}} {
+			t.Run(name+"/"+options.DType, func(t *testing.T) {
+				model, decoding := open(t, conformanceDir+name, options), cleave.Decoding{MaxNewTokens: 30, IgnoreEOS: true}
+				// The second page is filled partly by prefill and partly by decode.
+				first := generate(t, model, cleave.Prompt{IDs: text[:110]}, decoding)
+				prompt := cleave.Prompt{IDs: slices.Concat(first.PromptIDs, first.IDs, text[:9])}
+				got, want := generate(t, model, prompt, decoding), generate(t, open(t, conformanceDir+name, options), prompt, decoding)
+				if reused := model.Stats().ReusedTokens; reused != 128 || !reflect.DeepEqual(got, want) {
+					t.Errorf("with %d tokens reused: got %v, want %v", reused, got.Logprobs, want.Logprobs)
+				}
+			})
+		}
+	}
+}
+
+// holdings counts the process's goroutines, threads, open files and mappings.
+func holdings(t *testing.T) [4]int {
+	threads, _ := os.ReadDir("/proc/self/task")
+	files, _ := os.ReadDir("/proc/self/fd")
+	maps, err := os.ReadFile("/proc/self/maps")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return [4]int{runtime.NumGoroutine(), len(threads), len(files), bytes.Count(maps, []byte("\n"))}
+}
+
+func TestOpeningAndClosingLeaksNothing(t *testing.T) {
+	cycle := func(times int) {
+		for range times {
+			model := open(t, conformanceDir+"llama-gqa", cleave.Options{Ranks: 2, Threads: 2})
+			generate(t, model, cleave.Prompt{IDs: []int{1, 5}}, cleave.Decoding{MaxNewTokens: 1})
+			model.Close()
+		}
+	}
+	cycle(10)
+	before := holdings(t)
+	cycle(100)
+	// The Go runtime and the C library keep some threads and their stacks; a leak adds at least 100.
+	slack := [4]int{0, 20, 0, 80}
+	for i, name := range []string{"goroutines", "threads", "files", "mappings"} {
+		for deadline := time.Now().Add(10 * time.Second); holdings(t)[i] > before[i]+slack[i]; time.Sleep(10 * time.Millisecond) {
+			if time.Now().After(deadline) {
+				t.Fatalf("%s went from %d to %d", name, before[i], holdings(t)[i])
+			}
+		}
+	}
+	t.Log("goroutines, threads, files and mappings went from", before, "to", holdings(t))
+}

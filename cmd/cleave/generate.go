@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"os"
@@ -73,7 +74,11 @@ func newGenerateCommand() *cobra.Command {
   cleave generate -m openai-community/gpt2 --num-beams 4 --input prompts.txt --json`,
 	}
 	flags.add(command)
+	flags.addChatTemplate(command)
 	input.add(command)
+	chat := command.Flags().Bool("chat", false, "take each prompt as a user's message, in the model's chat template")
+	system := addSystemFlag(command)
+	command.MarkFlagsMutuallyExclusive("chat", "ids")
 	addDecodingFlags(command.Flags(), &parsed)
 	seed := command.Flags().Uint64("seed", 0, "seed of the first prompt; each next prompt has the next (default random)")
 	batch, asJSON := addBatchFlag(command), addJSONFlag(command)
@@ -82,12 +87,21 @@ func newGenerateCommand() *cobra.Command {
 		if err := requirePositive(command, "max-new-tokens", "max-length", "num-beams", "repetition-penalty"); err != nil {
 			return err
 		}
+		if !*chat && (*system != "" || flags.options.ChatTemplate != "") {
+			return usagef("--system and --chat-template need --chat")
+		}
 		return forEachInput(command, args, &flags, &input, *batch, func(model *cleave.Model) task {
 			decoding := overlay(model.Defaults(), command.Flags(), parsed.Stop)
 			return func(ctx context.Context, index int, prompt cleave.Prompt, print func(string)) error {
 				decoding := decoding
 				if command.Flags().Changed("seed") {
 					decoding.Seed = new(*seed + uint64(index))
+				}
+				if *chat {
+					if prompt.IDs != nil {
+						return errors.New("--chat takes text, not token ids")
+					}
+					prompt = cleave.Prompt{Messages: append(opening(*system), cleave.Message{Role: "user", Content: prompt.Text})}
 				}
 				if !*asJSON {
 					return stream(ctx, model, prompt, decoding, print)

@@ -43,6 +43,8 @@ func newRootCommand() *cobra.Command {
 	})
 	root.AddCommand(
 		newGenerateCommand(),
+		newChatCommand(),
+		newServeCommand(),
 		newScoreCommand(),
 		newTokenizeCommand(),
 		newPlanCommand(),
@@ -63,6 +65,7 @@ func newRankCommand() *cobra.Command {
 		Hidden: true,
 		RunE: func(*cobra.Command, []string) error {
 			// Ctrl-C reaches the whole process group, and is rank 0's to handle.
+			signal.Ignore(syscall.SIGINT)
 			signal.Reset(syscall.SIGTERM)
 			return cleave.RunRank()
 		},
@@ -99,7 +102,7 @@ func run(ctx context.Context, args []string) (status int) {
 		return 0
 	}
 	yieldToLeader(ctx)
-	if stopped, ok := errors.AsType[interruption](context.Cause(ctx)); ok {
+	if stopped, ok := errors.AsType[interruption](cmp.Or(context.Cause(ctx), err)); ok {
 		return 128 + int(stopped.signal)
 	}
 	if _, wrong := errors.AsType[usageError](err); wrong || !parsed || errors.Is(err, cleave.ErrInvalidOption) {

@@ -1,0 +1,74 @@
+package main
+
+import (
+	"bufio"
+	"io"
+	"net/http"
+	"os/exec"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// startInGroup starts a command whose ranks can be signalled with it, and returns one of its outputs.
+func startInGroup(t *testing.T, command *exec.Cmd, pipe func() (io.ReadCloser, error)) *bufio.Reader {
+	t.Helper()
+	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	output, err := pipe()
+	if err == nil {
+		err = command.Start()
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	watchdog := time.AfterFunc(time.Minute, func() { _ = command.Process.Kill() })
+	t.Cleanup(func() { watchdog.Stop() })
+	return bufio.NewReader(output)
+}
+
+func TestServeEnds(t *testing.T) {
+	killRank := func(leader int) error {
+		return syscall.Kill(slices.DeleteFunc(livingInGroup(leader), func(pid int) bool { return pid == leader })[0], syscall.SIGKILL)
+	}
+	for name, c := range map[string]struct {
+		tokens       string // of the open request, if there is one
+		end          func(leader int) error
+		status       int
+		body, stderr string
+	}{
+		"SIGTERM":                {"500", func(leader int) error { return syscall.Kill(leader, syscall.SIGTERM) }, 0, "[DONE]", ""},
+		"a rank lost while busy": {"1000000", killRank, 1, "server_error", "rank 1"},
+		"a rank lost while idle": {"", killRank, 1, "", "rank 1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			command := cleaveCommand(t, "serve", "-m", tinyModel("bloom"), "--ranks", "2", "--port", "0")
+			stderr := startInGroup(t, command, command.StderrPipe)
+			line, _ := stderr.ReadString('\n')
+			_, port, found := strings.Cut(strings.TrimSpace(line), "http://127.0.0.1:")
+			if !found {
+				t.Fatal(line)
+			}
+			body := io.Reader(http.NoBody)
+			if c.tokens != "" {
+				request := `{"prompt": [1], "stream": true, "ignore_eos": true, "max_tokens": ` + c.tokens + "}"
+				response, err := http.Post("http://127.0.0.1:"+port+"/v1/completions", "application/json", strings.NewReader(request))
+				if err != nil {
+					t.Fatal(err)
+				}
+				defer response.Body.Close()
+				body = response.Body
+			}
+			if err := c.end(command.Process.Pid); err != nil {
+				t.Fatal(err)
+			}
+			events, _ := io.ReadAll(body)
+			said, _ := io.ReadAll(stderr)
+			_ = command.Wait() // the status is checked below
+			if status := command.ProcessState.ExitCode(); status != c.status || !strings.Contains(string(events), c.body) || !strings.Contains(string(said), c.stderr) {
+				t.Errorf("status %d, stderr %q, and the events end with %q", status, said, events[max(len(events)-200, 0):])
+			}
+		})
+	}
+}

@@ -1,0 +1,145 @@
+package server
+
+import (
+	"context"
+	"crypto/rand"
+	"iter"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/cleave/cleave"
+)
+
+// A format gives completions the shape of one route.
+type format struct {
+	idPrefix, object, chunkObject string
+	// choice has the route's own members, for a whole completion or for a piece of it.
+	choice func(index int, piece cleave.Completion) object
+}
+
+// A piece is part of the choice of the given index.
+type piece struct {
+	index int
+	cleave.Completion
+	err error
+}
+
+// generate runs every choice of a request, and yields their pieces as they come.
+func (s *Server) generate(ctx context.Context, r *request) iter.Seq[piece] {
+	return func(yield func(piece) bool) {
+		var running sync.WaitGroup
+		defer running.Wait()
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		pieces, left := make(chan piece), make(chan struct{})
+		defer close(left)
+		start := func(index int) {
+			decoding := r.decoding
+			if decoding.Seed != nil {
+				decoding.Seed = new(*decoding.Seed + uint64(index))
+			}
+			running.Go(func() {
+				for completion, err := range s.model.Stream(ctx, r.prompts[index/r.n], decoding) {
+					select {
+					case pieces <- piece{index, completion, err}:
+					case <-left:
+						return
+					}
+				}
+			})
+		}
+		// A prompt's other choices wait until the first has shown it to be valid, and has cached it.
+		waiting := map[int]bool{}
+		for prompt := range r.prompts {
+			waiting[prompt*r.n] = true
+			start(prompt * r.n)
+		}
+		for open := len(r.prompts) * r.n; open > 0; {
+			p := <-pieces
+			if !yield(p) || p.err != nil {
+				return
+			}
+			for other := 1; waiting[p.index] && other < r.n; other++ {
+				start(p.index + other)
+			}
+			if delete(waiting, p.index); p.FinishReason != "" {
+				open--
+			}
+		}
+	}
+}
+
+// A draft gathers the pieces of a choice.
+type draft struct {
+	cleave.Completion
+	text strings.Builder
+}
+
+func (d *draft) add(p cleave.Completion) {
+	d.PromptIDs, d.FinishReason = p.PromptIDs, p.FinishReason
+	d.IDs, d.Logprobs, d.TopLogprobs = append(d.IDs, p.IDs...), append(d.Logprobs, p.Logprobs...), append(d.TopLogprobs, p.TopLogprobs...)
+	d.text.WriteString(p.Text)
+	d.Text = d.text.String()
+}
+
+// complete answers a request that has been read.
+func (s *Server) complete(ctx context.Context, w *response, r *request, f format) error {
+	leave, err := s.admit(len(r.prompts) * r.n)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	id, began := f.idPrefix+rand.Text(), time.Now()
+	envelope := func(kind string, choices []object, usage any) object {
+		return object{"id": id, "object": kind, "created": began.Unix(), "model": s.options.Name, "choices": choices, "usage": usage}
+	}
+	drafts := make([]draft, len(r.prompts)*r.n)
+	var promptTokens, newTokens int
+	for p := range s.generate(ctx, r) {
+		if p.err != nil {
+			return p.err
+		}
+		if newTokens == 0 {
+			s.metrics.firstToken.UpdateDuration(began)
+		}
+		if p.index%r.n == 0 && drafts[p.index].IDs == nil {
+			promptTokens += len(p.PromptIDs)
+			s.metrics.promptTokens.Add(len(p.PromptIDs))
+		}
+		newTokens += len(p.IDs)
+		s.metrics.newTokens.Add(len(p.IDs))
+		if drafts[p.index].add(p.Completion); r.stream {
+			if err := w.event(envelope(f.chunkObject, []object{r.choice(f, p.index, p.Completion)}, nil)); err != nil {
+				return err
+			}
+		}
+	}
+	s.metrics.duration.UpdateDuration(began)
+
+	usage := object{"prompt_tokens": promptTokens, "completion_tokens": newTokens, "total_tokens": promptTokens + newTokens}
+	if !r.stream {
+		choices := make([]object, len(drafts))
+		for index := range drafts {
+			choices[index] = r.choice(f, index, drafts[index].Completion)
+		}
+		return w.json(envelope(f.object, choices, usage))
+	}
+	if r.streamUsage {
+		if err := w.event(envelope(f.chunkObject, []object{}, usage)); err != nil {
+			return err
+		}
+	}
+	return w.endEvents()
+}
+
+func (r *request) choice(f format, index int, piece cleave.Completion) object {
+	choice := f.choice(index, piece)
+	if choice["index"], choice["finish_reason"] = index, nil; piece.FinishReason != "" {
+		choice["finish_reason"] = piece.FinishReason
+	}
+	if r.tokenIDs {
+		choice["token_ids"] = piece.IDs
+	}
+	return choice
+}

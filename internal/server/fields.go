@@ -1,0 +1,129 @@
+package server
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+)
+
+// fields are the members of a JSON object that have yet to be read, and the first error so far.
+// Whatever no one reads is refused, so no parameter is dropped in silence. A null counts as absent.
+type fields struct {
+	// prefix comes before a member's name in errors.
+	prefix string
+	unread map[string]json.RawMessage
+	err    error
+}
+
+func readBody(r *http.Request) (*fields, error) {
+	data, err := io.ReadAll(r.Body)
+	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return nil, refuse(http.StatusRequestEntityTooLarge, "body_too_large", "the body has more than %d bytes", tooLarge.Limit)
+	}
+	f := &fields{}
+	if err == nil {
+		err = json.Unmarshal(data, &f.unread)
+	}
+	if _, wrongType := errors.AsType[*json.UnmarshalTypeError](err); wrongType {
+		err = errors.New("want an object")
+	}
+	if err != nil {
+		return nil, refuse(http.StatusBadRequest, "invalid_json", "the body is not valid JSON: %v", err)
+	}
+	return f, nil
+}
+
+func (f *fields) fail(err error) {
+	if f.err == nil {
+		f.err = err
+	}
+}
+
+func (f *fields) require(ok bool, name, want string) {
+	if !ok {
+		f.fail(invalid(f.prefix+name, "want %s", want))
+	}
+}
+
+// take removes a member, and returns nil if there is none.
+func (f *fields) take(name string) json.RawMessage {
+	value := f.unread[name]
+	if delete(f.unread, name); string(value) == "null" {
+		return nil
+	}
+	return value
+}
+
+// read decodes a member into target, and reports whether it was there.
+func (f *fields) read(name string, target any, want string) bool {
+	value := f.take(name)
+	f.require(value == nil || json.Unmarshal(value, target) == nil, name, want)
+	return value != nil
+}
+
+func (f *fields) readBool(name string, target *bool) { f.read(name, target, "true or false") }
+
+func readNumber[T int | float64](f *fields, name string, target *T, low, high T) bool {
+	want := fmt.Sprintf("a number from %v to %v", low, high)
+	if _, whole := any(low).(int); whole {
+		want = "a whole" + want[1:]
+	}
+	given := f.read(name, target, want)
+	f.require(!given || *target >= low && *target <= high, name, want)
+	return given
+}
+
+// within reads an object that is part of this one.
+func (f *fields) within(name string, value json.RawMessage, read func(*fields)) {
+	inner := &fields{prefix: f.prefix + name + "."}
+	f.require(value == nil || json.Unmarshal(value, &inner.unread) == nil, name, "an object")
+	read(inner)
+	f.fail(inner.finish())
+}
+
+// allowOnly takes a member that we do not implement, if it has one of the values that change nothing.
+func (f *fields) allowOnly(name string, neutral ...string) {
+	var value any
+	if f.read(name, &value, "JSON") {
+		if canonical, _ := json.Marshal(value); !slices.Contains(neutral, string(canonical)) { // it came from JSON
+			f.fail(unsupported(f.prefix + name))
+		}
+	}
+}
+
+// finish refuses what is left, and returns the first error.
+func (f *fields) finish() error {
+	for _, name := range slices.Sorted(maps.Keys(f.unread)) {
+		if f.take(name) != nil {
+			f.fail(unsupported(fmt.Sprintf("%s%.100s", f.prefix, name)))
+		}
+	}
+	return f.err
+}
+
+// oneOrMany is a JSON value or a list of them.
+type oneOrMany[T any] []T
+
+func (list *oneOrMany[T]) UnmarshalJSON(data []byte) error {
+	var one T
+	if json.Unmarshal(data, &one) == nil {
+		*list = []T{one}
+		return nil
+	}
+	return json.Unmarshal(data, (*[]T)(list))
+}
+
+// tokenIDs is a list of ids without null, which would read as id 0.
+type tokenIDs []int
+
+func (ids *tokenIDs) UnmarshalJSON(data []byte) error {
+	if bytes.Contains(data, []byte("null")) {
+		return errors.New("null is not a token id")
+	}
+	return json.Unmarshal(data, (*[]int)(ids))
+}

@@ -1,0 +1,47 @@
+package server
+
+import (
+	"bytes"
+	"fmt"
+	"net/http"
+
+	"github.com/VictoriaMetrics/metrics"
+
+	"github.com/cleave/cleave"
+)
+
+// Without the TYPE lines, Prometheus takes every sample for an untyped one.
+func init() { metrics.ExposeMetadata(true) }
+
+type serverMetrics struct {
+	model                   *cleave.Model
+	set                     *metrics.Set
+	promptTokens, newTokens *metrics.Counter
+	firstToken, duration    *metrics.PrometheusHistogram
+}
+
+func newMetrics(model *cleave.Model) *serverMetrics {
+	set, seconds := metrics.NewSet(), []float64{0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 250}
+	return &serverMetrics{
+		model: model, set: set,
+		promptTokens: set.NewCounter("cleave_prompt_tokens_total"),
+		newTokens:    set.NewCounter("cleave_generated_tokens_total"),
+		firstToken:   set.NewPrometheusHistogramExt("cleave_time_to_first_token_seconds", seconds),
+		duration:     set.NewPrometheusHistogramExt("cleave_request_duration_seconds", seconds),
+	}
+}
+
+func (m *serverMetrics) countRequest(route string, status int) {
+	m.set.GetOrCreateCounter(fmt.Sprintf(`cleave_http_requests_total{route=%q,code="%d"}`, route, status)).Inc()
+}
+
+func (m *serverMetrics) write(w *response, _ *http.Request) error {
+	var text bytes.Buffer
+	m.set.WritePrometheus(&text)
+	stats := m.model.Stats()
+	metrics.WriteGaugeUint64(&text, "cleave_open_completions", uint64(stats.Requests))
+	metrics.WriteGaugeUint64(&text, "cleave_kv_cache_tokens", uint64(stats.CacheTokens))
+	metrics.WriteCounterUint64(&text, "cleave_reused_tokens_total", uint64(stats.ReusedTokens))
+	metrics.WriteProcessMetrics(&text)
+	return w.write(http.StatusOK, "text/plain; version=0.0.4; charset=utf-8", text.Bytes())
+}

@@ -34,6 +34,9 @@ type Options struct {
 	MaxContext int
 	// Kernels names a kernel set; by default the best that the CPU has.
 	Kernels string
+	// Deterministic gives a token's log-probability the same bits at any rank count, as it always has
+	// at any thread count and in any batch. Bits still differ between kernel sets.
+	Deterministic bool
 	// RandomWeights reads only config.json, for benchmarks.
 	RandomWeights bool
 	// RankCommand, if set, starts each rank but the first as a process, which has to call RunRank.
@@ -80,7 +83,7 @@ func (o Options) timeout() time.Duration { return cmp.Or(o.Timeout, DefaultTimeo
 func (o Options) forRanks(dir string, precision weights.Precision, job *rank.Job) rank.Options {
 	return rank.Options{
 		Settings: rank.Settings{
-			Dir: dir, RandomWeights: o.RandomWeights, Precision: precision,
+			Dir: dir, RandomWeights: o.RandomWeights, Precision: precision, Deterministic: o.Deterministic,
 			Kernels: cmp.Or(o.Kernels, "auto"), Comm: cmp.Or(o.Comm, rank.CommAuto),
 		},
 		Hooks: rank.Hooks{Warn: o.warn, Progress: func(done, total int64) { o.progress("loading", done, total) }},

@@ -67,7 +67,8 @@ func PlanModel(ctx context.Context, model string, options Options) (Plan, error)
 	if err != nil {
 		return Plan{}, err
 	}
-	cuts, err := autotp.Derive(described.Graph, cmp.Or(options.Ranks, launchedRanks(), machine.DefaultRanks()))
+	ranks := cmp.Or(options.Ranks, launchedRanks(), machine.DefaultRanks())
+	cuts, err := autotp.Derive(described.Graph, autotp.Options{Ranks: ranks, Deterministic: options.Deterministic})
 	if err != nil {
 		return Plan{}, err
 	}
@@ -125,7 +126,10 @@ func collectives(cuts *autotp.Plan) []Collectives {
 			c.Bytes = 4 * 2
 		case step.Kind == autotp.AllGather:
 			c.Kind = "all-gather"
-		case step.Kind == autotp.Compute:
+		case step.GathersInner():
+			experts := step.Node.Op.(graph.Experts)
+			c.Kind, c.Bytes = "all-gather", 4*experts.TopK*experts.Inner.Width()
+		case step.Kind != autotp.AllReduce:
 			continue
 		}
 		at := slices.IndexFunc(all, func(other Collectives) bool { return other.Kind == c.Kind && other.Bytes == c.Bytes })

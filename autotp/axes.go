@@ -30,6 +30,14 @@ func (p *Plan) Features(axis *graph.Axis, rank int) Range {
 	return p.Share(axis, rank).times(axis.Unit)
 }
 
+// Held returns the features of a step's value that a rank holds.
+func (p *Plan) Held(step *Step, rank int) Range {
+	if step.Placement == Cut {
+		return p.Features(step.Node.Axis, rank)
+	}
+	return Range{0, step.Node.Axis.Width()}
+}
+
 // Owned returns the features of a cut axis that a rank holds and no earlier rank does.
 func (p *Plan) Owned(axis *graph.Axis, rank int) Range {
 	owned := p.Features(axis, rank)
@@ -61,11 +69,10 @@ func wholeAxes(g *graph.Graph) map[*graph.Axis]bool {
 	return whole
 }
 
-func (d *deriver) cutAxes(g *graph.Graph) error {
+func (d *deriver) cutAxes(g *graph.Graph, whole map[*graph.Axis]bool) error {
 	if d.Ranks == 1 {
 		return nil
 	}
-	whole := wholeAxes(g)
 	cut := func(axis *graph.Axis) {
 		if !whole[axis] && !d.isCut(axis) {
 			d.shares[axis] = split(axis, d.Ranks)
@@ -90,6 +97,7 @@ func (d *deriver) cutAxes(g *graph.Graph) error {
 			cut(op.Over)
 		case graph.Experts:
 			cut(op.Inner)
+			cut(node.Axis)
 		case graph.Linear:
 			cut(node.Axis)
 		}

@@ -7,6 +7,10 @@
 //     table and a mixture of experts. Partial sums pass through Add, and are all-reduced before
 //     any other use. What is whole, such as a bias or the residual, is added on rank 0 alone.
 //  4. KV heads follow their query heads, so several ranks may hold a copy of one.
+//
+// A deterministic plan is a second rewrite of the same graph. Every linear layer is cut by its
+// outputs, and a value is all-gathered before anything sums across its features. Each sum then has
+// all its terms on one rank, in the order in which a lone rank would add them.
 package autotp
 
 import (
@@ -40,6 +44,8 @@ const (
 	AllReduce
 	// AllGather turns a cut value into a whole one.
 	AllGather
+	// Narrow turns a whole value into a cut one. No data moves.
+	Narrow
 )
 
 // A Step gives one value. All ranks run the same steps in the same order.
@@ -56,6 +62,13 @@ type Step struct {
 func (s *Step) SharesMoments() bool {
 	norm, ok := s.Node.Op.(graph.Norm)
 	return ok && s.Kind == Compute && s.Placement == Cut && !norm.PerUnit
+}
+
+// GathersInner reports whether the step is a mixture of experts that is cut by outputs, so that the
+// ranks have to all-gather each expert's inner activations.
+func (s *Step) GathersInner() bool {
+	_, ok := s.Node.Op.(graph.Experts)
+	return ok && s.Kind == Compute && s.Placement == Cut
 }
 
 // Addends returns the inputs that an Add step sums on a rank.
@@ -76,21 +89,32 @@ type Plan struct {
 // MaxRanks is the most ranks that a plan may have.
 const MaxRanks = 1024
 
-// Derive plans g for the given number of ranks.
-func Derive(g *graph.Graph, ranks int) (*Plan, error) {
+// Options say what plan to derive.
+type Options struct {
+	// Ranks is from 1 to MaxRanks.
+	Ranks int
+	// Deterministic gives the same bits at any rank count, for twice as many collectives.
+	Deterministic bool
+}
+
+// Derive plans g.
+func Derive(g *graph.Graph, options Options) (*Plan, error) {
+	ranks := options.Ranks
 	if ranks < 1 || ranks > MaxRanks {
 		return nil, fmt.Errorf("%d ranks: want 1 to %d", ranks, MaxRanks)
 	}
 	d := deriver{Plan: &Plan{Ranks: ranks, shares: map[*graph.Axis][]Range{}}, latest: make([]*Step, len(g.Nodes))}
-	if err := d.cutAxes(g); err != nil {
+	whole, place := wholeAxes, d.place
+	if options.Deterministic {
+		whole, place = routerAxes, d.placeByOutputs
+	}
+	if err := d.cutAxes(g, whole(g)); err != nil {
 		return nil, err
 	}
 	for _, node := range g.Nodes {
-		d.place(node)
+		place(node)
 	}
-	if logits := d.summed(g.Logits()); logits.Placement == Cut {
-		d.emit(&Step{Kind: AllGather, Node: logits.Node, Inputs: []*Step{logits}})
-	}
+	d.gathered(g.Logits())
 	return d.Plan, nil
 }
 
@@ -101,7 +125,9 @@ type deriver struct {
 }
 
 func (d *deriver) emit(step *Step) *Step {
-	d.Steps, d.latest[step.Node.ID] = append(d.Steps, step), step
+	if d.Steps = append(d.Steps, step); step.Kind != Narrow {
+		d.latest[step.Node.ID] = step
+	}
 	return step
 }
 
@@ -111,6 +137,14 @@ func (d *deriver) summed(node *graph.Node) *Step {
 		return step
 	}
 	return d.emit(&Step{Kind: AllReduce, Node: node, Inputs: []*Step{step}})
+}
+
+func (d *deriver) gathered(node *graph.Node) *Step {
+	step := d.summed(node)
+	if step.Placement != Cut {
+		return step
+	}
+	return d.emit(&Step{Kind: AllGather, Node: node, Inputs: []*Step{step}})
 }
 
 func (d *deriver) place(node *graph.Node) {

@@ -29,19 +29,19 @@ func (p *Plan) Slices(step *Step, rank int) []Slice {
 	if step.Kind != Compute {
 		return nil
 	}
-	node := step.Node
+	node, held := step.Node, p.Held(step, rank)
 	switch op := node.Op.(type) {
 	case graph.Embed:
-		return []Slice{p.matrix(op.Weight, op.Over, node.Axis, rank)}
+		return []Slice{matrix(op.Weight, op.Over, node.Axis, p.Features(op.Over, rank), held)}
 	case graph.Linear:
-		weight := p.matrix(op.Weight, node.Axis, node.Inputs[0].Axis, rank)
+		weight := matrix(op.Weight, node.Axis, node.Inputs[0].Axis, held, p.Held(step.Inputs[0], rank))
 		weight.Height, weight.Rows, weight.Transposed = op.Rows.Total, storedRuns(op.Rows, weight.Rows[0]), op.Transposed
 		if op.Bias == "" || step.Placement == Partial && rank > 0 {
 			return []Slice{weight}
 		}
 		return []Slice{weight, {Tensor: op.Bias, Height: weight.Height, Rows: weight.Rows}}
 	case graph.Norm:
-		vector := Slice{Height: node.Axis.Width(), Rows: []Range{p.Features(node.Axis, rank)}}
+		vector := Slice{Height: node.Axis.Width(), Rows: []Range{held}}
 		if op.PerUnit {
 			vector = Slice{Height: node.Axis.Unit, Rows: []Range{{0, node.Axis.Unit}}}
 		}
@@ -54,17 +54,22 @@ func (p *Plan) Slices(step *Step, rank int) []Slice {
 		return vectors
 	case graph.Experts:
 		var matrices []Slice
+		inputs, inner := p.Held(step.Inputs[0], rank), p.Features(op.Inner, rank)
+		summed := inner
+		if step.GathersInner() {
+			summed = Range{0, op.Inner.Width()}
+		}
 		for _, e := range op.List {
-			matrices = append(matrices, p.matrix(e.Gate, op.Inner, node.Axis, rank),
-				p.matrix(e.Up, op.Inner, node.Axis, rank), p.matrix(e.Down, node.Axis, op.Inner, rank))
+			matrices = append(matrices, matrix(e.Gate, op.Inner, node.Axis, inner, inputs),
+				matrix(e.Up, op.Inner, node.Axis, inner, inputs), matrix(e.Down, node.Axis, op.Inner, held, summed))
 		}
 		return matrices
 	}
 	return nil
 }
 
-func (p *Plan) matrix(tensor string, out, in *graph.Axis, rank int) Slice {
-	return Slice{Tensor: tensor, Height: out.Width(), Width: in.Width(), Rows: []Range{p.Features(out, rank)}, Columns: p.Features(in, rank)}
+func matrix(tensor string, out, in *graph.Axis, rows, columns Range) Slice {
+	return Slice{Tensor: tensor, Height: out.Width(), Width: in.Width(), Rows: []Range{rows}, Columns: columns}
 }
 
 func storedRuns(rows graph.Rows, outputs Range) []Range {

@@ -41,6 +41,7 @@ func (f *modelFlags) add(command *cobra.Command) {
 	flags.IntVar(&o.MaxContext, "max-context", 0, "longest sequence, prompt included (default the model's)")
 	flags.StringVar(&f.config, "config", "", "a DeepSpeed JSON config `file`; flags win over it")
 	flags.StringVar(&o.Kernels, "kernels", "auto", strings.Join(kernelNames, ", "))
+	flags.BoolVar(&o.Deterministic, "deterministic", false, "the same bits at any rank count, thread count and batch")
 	flags.StringVar(&o.Comm, "comm", "auto", "auto (shared memory within a host, oneCCL between hosts), shm or oneccl")
 	o.Timeout = cleave.DefaultTimeout
 	flags.Var((*seconds)(&o.Timeout), "timeout", "end the job when a rank is absent, stopped or cut off for this long")

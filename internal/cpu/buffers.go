@@ -25,6 +25,8 @@ func (v value) rows(count int) cpukernels.Rows {
 	return cpukernels.Rows{Data: v.data[v.offset:], Count: count, Width: v.width, Stride: v.stride}
 }
 
+func (v value) fromRow(row int) value { return value{v.buffer, v.offset + row*v.stride, v.width} }
+
 // buffers hands out buffers while compiling, and reuses those that nothing will read again.
 type buffers []*buffer
 

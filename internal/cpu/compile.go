@@ -60,12 +60,7 @@ func (c *compiler) emitFallible(kind backend.Kind, run func() error) {
 }
 
 // width is the number of features of a step's value that this rank holds.
-func (c *compiler) width(step *autotp.Step) int {
-	if step.Placement == autotp.Cut {
-		return c.plan.Features(step.Node.Axis, c.rank).Len()
-	}
-	return step.Node.Axis.Width()
-}
+func (c *compiler) width(step *autotp.Step) int { return c.plan.Held(step, c.rank).Len() }
 
 func (c *compiler) result(step *autotp.Step) value {
 	c.values[step] = c.buffers.take(c.width(step), c.readers[step])
@@ -94,6 +89,10 @@ func (c *compiler) lower(step *autotp.Step) error {
 		return nil
 	case autotp.AllGather:
 		c.allGather(step)
+		return nil
+	case autotp.Narrow:
+		x, held := c.input(step, 0), c.plan.Held(step, c.rank)
+		c.alias(step, value{x.buffer, x.offset + held.From, held.Len()})
 		return nil
 	}
 	switch op := step.Node.Op.(type) {
@@ -134,14 +133,20 @@ func (c *compiler) allReduce(step *autotp.Step) {
 	c.emitFallible(backend.Collectives, func() error { return b.comm.AllReduce(x.data[:(b.count-1)*x.stride+x.width]) })
 }
 
+func (c *compiler) ownedWidths(axis *graph.Axis) []int {
+	widths := make([]int, c.plan.Ranks)
+	for rank := range widths {
+		widths[rank] = c.plan.Owned(axis, rank).Len()
+	}
+	return widths
+}
+
 func (c *compiler) allGather(step *autotp.Step) {
 	b, x, width := c.Backend, c.input(step, 0), c.width(step)
 	y := c.buffers.takeStrided(width, width, c.readers[step])
 	c.values[step] = y
-	widths := make([]int, c.plan.Ranks)
-	for rank := range widths {
-		widths[rank] = c.plan.Features(step.Node.Axis, rank).Len()
-	}
+	widths := c.ownedWidths(step.Node.Axis)
+	x.offset += x.width - widths[c.rank] // past the KV heads that an earlier rank has too
 	// Only the leader samples.
 	needed := c.rank == 0 || step != c.plan.Steps[len(c.plan.Steps)-1]
 	c.emitFallible(backend.Collectives, func() error {

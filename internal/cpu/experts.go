@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/cleave/cleave/autotp"
+	"github.com/cleave/cleave/ccl"
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/backend"
 	"github.com/cleave/cleave/models/graph"
@@ -51,36 +52,88 @@ func (r *routes) choose(logits cpukernels.Rows, op graph.Experts) {
 	}
 }
 
-// mixture runs each chosen expert once, on all the tokens that chose it.
-func (c *compiler) mixture(step *autotp.Step, op graph.Experts) {
-	b, experts, fn := c.Backend, c.experts[step], activations[op.Fn]
-	x, router, y := c.input(step, 0), c.input(step, 1), c.result(step)
-	inner := c.plan.Features(op.Inner, c.rank).Len()
-	gateAndUp, hidden, out := c.buffers.take(2*inner, 1), c.buffers.take(inner, 1), c.buffers.take(y.width, 1)
-	gateAndUp.readers, hidden.readers, out.readers = 0, 0, 0
+// A mixture runs each chosen expert once, on all the tokens that chose it.
+type mixture struct {
+	*Backend
+	routes
+	experts [][]*product
+	fn      cpukernels.Activation
+	x, y    value
+	// The rest is scratch. gathered and widths are set where the down layers need all of hidden.
+	gateAndUp, hidden, gathered, out value
+	widths                           []int
+}
 
-	r := routes{rows: make([][]int32, len(experts)), weights: make([][]float32, len(experts)), shares: make([]float64, len(experts))}
+func (c *compiler) mixture(step *autotp.Step, op graph.Experts) {
+	b, router, count := c.Backend, c.input(step, 1), len(op.List)
+	m := &mixture{Backend: b, experts: c.experts[step], fn: activations[op.Fn], x: c.input(step, 0), y: c.result(step)}
+	m.routes = routes{rows: make([][]int32, count), weights: make([][]float32, count), shares: make([]float64, count)}
+	inner := c.plan.Features(op.Inner, c.rank).Len()
+	m.gateAndUp, m.hidden, m.out = c.buffers.take(2*inner, 1), c.buffers.take(inner, 1), c.buffers.take(m.y.width, 1)
+	run := m.run
+	if step.GathersInner() {
+		run, m.widths, m.gathered = m.runGathering, c.ownedWidths(op.Inner), c.buffers.takeStrided(op.Inner.Width(), op.Inner.Width(), 0)
+	}
+	m.gateAndUp.readers, m.hidden.readers, m.out.readers = 0, 0, 0
 	c.emit(backend.Other, func() {
-		r.choose(b.rows(router), op)
-		clear(y.data[:b.count*y.stride])
+		m.choose(b.rows(router), op)
+		clear(m.y.data[:b.count*m.y.stride])
 	})
-	c.emit(backend.Products, func() {
-		for i, products := range experts {
-			rows, n := r.rows[i], len(r.rows[i])
-			if n == 0 {
-				continue
-			}
-			gate, up := value{gateAndUp.buffer, 0, inner}, value{gateAndUp.buffer, inner, inner}
-			if len(products) == 2 {
-				b.multiply(gateAndUp.rows(n), b.rows(x), products[0], rows)
-			} else {
-				up = hidden
-				b.multiply(gate.rows(n), b.rows(x), products[0], rows)
-				b.multiply(up.rows(n), b.rows(x), products[1], rows)
-			}
-			b.pool.Activate(hidden.rows(n), gate.rows(n), up.rows(n), fn)
-			b.multiply(out.rows(n), hidden.rows(n), products[len(products)-1], nil)
-			b.pool.AddToRows(b.rows(y), rows, out.rows(n), r.weights[i])
+	c.emitFallible(backend.Products, run)
+}
+
+func (m *mixture) run() error {
+	for expert := range m.experts {
+		m.widen(expert, m.hidden)
+		m.addOutput(expert, m.hidden)
+	}
+	return nil
+}
+
+// runGathering serves as many experts with one all-gather as fit the buffers.
+func (m *mixture) runGathering() error {
+	for next := 0; next < len(m.experts); {
+		first, rows := next, 0
+		for ; next < len(m.experts) && rows+len(m.routes.rows[next]) <= backend.MaxTokens; next++ {
+			rows += m.widen(next, m.hidden.fromRow(rows))
 		}
-	})
+		gather := ccl.Gather{To: m.gathered.data, From: m.hidden.data, Rows: rows, Stride: m.hidden.stride, Widths: m.widths}
+		if err := m.comm.AllGather(gather); err != nil {
+			return err
+		}
+		for expert, row := first, 0; expert < next; expert++ {
+			row += m.addOutput(expert, m.gathered.fromRow(row))
+		}
+	}
+	return nil
+}
+
+// widen sets hidden to an expert's inner activations, and returns the number of its tokens.
+func (m *mixture) widen(expert int, hidden value) int {
+	products, rows := m.experts[expert], m.routes.rows[expert]
+	n, x := len(rows), m.x.rows(m.count)
+	if n == 0 {
+		return 0
+	}
+	gate, up := value{m.gateAndUp.buffer, 0, hidden.width}, value{m.gateAndUp.buffer, hidden.width, hidden.width}
+	if len(products) == 2 {
+		m.multiply(m.gateAndUp.rows(n), x, products[0], rows)
+	} else {
+		up = hidden
+		m.multiply(gate.rows(n), x, products[0], rows)
+		m.multiply(up.rows(n), x, products[1], rows)
+	}
+	m.pool.Activate(hidden.rows(n), gate.rows(n), up.rows(n), m.fn)
+	return n
+}
+
+// addOutput adds what an expert makes of its inner activations to y, and returns the number of its tokens.
+func (m *mixture) addOutput(expert int, hidden value) int {
+	products, rows := m.experts[expert], m.routes.rows[expert]
+	n := len(rows)
+	if n > 0 {
+		m.multiply(m.out.rows(n), hidden.rows(n), products[len(products)-1], nil)
+		m.pool.AddToRows(m.y.rows(m.count), rows, m.out.rows(n), m.weights[expert])
+	}
+	return n
 }

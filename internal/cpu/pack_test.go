@@ -18,7 +18,7 @@ func eachWeight(t *testing.T, pool *cpukernels.Pool, model *weights.Model, ranks
 			t.Fatal(err)
 		}
 	}
-	plan, err := autotp.Derive(model.Graph, ranks)
+	plan, err := autotp.Derive(model.Graph, autotp.Options{Ranks: ranks})
 	must(err)
 	arena, err := cpukernels.NewArena(64 << 20)
 	must(err)

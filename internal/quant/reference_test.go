@@ -89,7 +89,7 @@ func TestStoredCodesAreKeptExactly(t *testing.T) {
 		defer codes.Close()
 		defer floats.Close()
 		const ranks = 3
-		plan := must(autotp.Derive(codes.Graph, ranks))
+		plan := must(autotp.Derive(codes.Graph, autotp.Options{Ranks: ranks}))
 		for _, step := range plan.Steps {
 			for rank := range ranks {
 				for _, slice := range plan.Slices(step, rank) {
@@ -117,8 +117,8 @@ func TestTheConfigAloneBoundsTheMemory(t *testing.T) {
 		unknownOrder := strings.Contains(dir, "act-order") || strings.Contains(dir, "8-fused")
 		for ranks := 1; ranks <= 5; ranks++ {
 			for rank := range ranks {
-				bound := cpu.Measure(described, must(autotp.Derive(described.Graph, ranks)), rank).Weights
-				actual := cpu.Measure(opened, must(autotp.Derive(opened.Graph, ranks)), rank).Weights
+				bound := cpu.Measure(described, must(autotp.Derive(described.Graph, autotp.Options{Ranks: ranks})), rank).Weights
+				actual := cpu.Measure(opened, must(autotp.Derive(opened.Graph, autotp.Options{Ranks: ranks})), rank).Weights
 				if bound < actual || bound > actual && !unknownOrder {
 					t.Errorf("rank %d of %d: %d bytes planned and %d needed", rank, ranks, bound, actual)
 				}

@@ -22,6 +22,7 @@ type Settings struct {
 	RandomWeights bool              `json:"random-weights"`
 	Precision     weights.Precision `json:"precision"`
 	Kernels       string            `json:"kernels"`
+	Deterministic bool              `json:"deterministic"`
 	// Comm is CommAuto, CommShm or CommOneCCL.
 	Comm string `json:"comm"`
 }
@@ -73,7 +74,7 @@ func (m *member) load(model *weights.Model, options Options) error {
 	if err := m.agree(options.Settings); err != nil {
 		return err
 	}
-	plan, err := autotp.Derive(model.Graph, len(m.group.Peers))
+	plan, err := autotp.Derive(model.Graph, autotp.Options{Ranks: len(m.group.Peers), Deterministic: options.Deterministic})
 	if err != nil {
 		return err
 	}
@@ -94,7 +95,12 @@ func (m *member) load(model *weights.Model, options Options) error {
 		return err
 	}
 	// This wait has no limit, unlike a collective's: loading may take one rank much longer.
-	_, err = rendezvous.Exchange(m.group, true)
+	sets, err := rendezvous.Exchange(m.group, m.pool.Kernels())
+	for rank, set := range sets {
+		if options.Deterministic && set != sets[0] {
+			return fmt.Errorf("a deterministic run needs one kernel set: %v has %s, and %v has %s", m.group.Peers[rank], set, m.group.Peers[0], sets[0])
+		}
+	}
 	return err
 }
 

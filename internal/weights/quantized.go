@@ -21,7 +21,7 @@ type Weight struct {
 
 // List returns each tensor that the graph uses, once, in running order.
 func (m *Model) List() ([]Weight, error) {
-	plan, err := autotp.Derive(m.Graph, 1)
+	plan, err := autotp.Derive(m.Graph, autotp.Options{Ranks: 1})
 	if err != nil {
 		return nil, err
 	}

@@ -19,7 +19,10 @@ var ownFilters = map[string]func([]jinja.Value, map[string]jinja.Value) (jinja.V
 // spaces are what Python's str.isspace takes, which is more than Go does.
 const spaces = "\t\n\v\f\r\x1c\x1d\x1e\x1f \u0085\u00a0\u1680\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a\u2028\u2029\u202f\u205f\u3000"
 
-func trim(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
+func trim(args []jinja.Value, options map[string]jinja.Value) (jinja.Value, error) {
+	if len(options) > 0 {
+		return jinja.Value{}, errors.New("trim takes no options by name")
+	}
 	var text string
 	if args[0].IsString() {
 		text = args[0].AsString()

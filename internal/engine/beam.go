@@ -69,7 +69,7 @@ func newBeamSearch(j *job, r *Request) *beamSearch {
 func (b *beamSearch) consume(s *scheduler, seq *sequence, _ int, row logits) {
 	from := b.beams[slices.Index(b.job.sequences, seq)]
 	scores, offset := row.values, float32(row.logSum)
-	if b.Sampling != nil || b.Rules.any(len(seq.tokens)-len(b.Prompt)) {
+	if b.Sampling != nil || b.changeScores(len(seq.tokens)-len(b.Prompt)) {
 		scores = s.sampler.copyOf(row.values, offset)
 		b.apply(scores, row.values, offset, seq.tokens)
 		offset = 0

@@ -61,7 +61,7 @@ func followOne(j *job, r *Request) func(*scheduler, *sequence, int, logits) {
 	random := r.random()
 	return func(s *scheduler, seq *sequence, _ int, row logits) {
 		scores, largest := row.values, row.largest
-		if r.Rules.any(len(seq.tokens) - len(r.Prompt)) {
+		if r.changeScores(len(seq.tokens) - len(r.Prompt)) {
 			scores = s.sampler.copyOf(scores, 0)
 			r.apply(scores, row.values, 0, seq.tokens)
 			largest, _ = s.runner.LogSumExp(scores)

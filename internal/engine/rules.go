@@ -24,8 +24,8 @@ type Rules struct {
 
 func (r *Rules) penalizes() bool { return r.RepetitionPenalty != 0 && r.RepetitionPenalty != 1 }
 
-// any reports whether a rule applies after `generated` new tokens.
-func (r *Rules) any(generated int) bool {
+// changeScores reports whether a rule applies after `generated` new tokens.
+func (r *Rules) changeScores(generated int) bool {
 	return r.penalizes() || r.NoRepeatNGram > 0 || generated < r.MinNewTokens || len(r.Suppress) > 0 || generated == 0 && len(r.SuppressFirst) > 0
 }
 

@@ -8,7 +8,7 @@ enum {
 	L2_STEPS = 512, // a block that stays in L2 beside the next one
 	L1_STEPS = 64,  // a block that BF12 can expand into L1
 	FEW_TILES = 4,
-	OUTLIER_RATIO = 16, // to the row's mean magnitude; a normal sample of any size stays below 8
+	OUTLIER_RATIO = 24, // to the row's mean magnitude; a normal sample of any size stays below 8
 };
 
 typedef struct {
@@ -21,6 +21,9 @@ typedef struct {
 	size_t x_stride, prepared_stride, y_stride;
 	float *y;
 	int x_width, rows, splits;
+	// For a matrix with outliers.
+	size_t term_bytes;
+	int mask_words;
 } product;
 
 static const ck_tiles *tiles_of(const ck_kernels *k, const ck_matrix *m) {
@@ -36,9 +39,8 @@ static size_t prepared_bytes(const ck_matrix *m, int input, size_t inputs) {
 // An outlier leaves the other activations of its block only a few levels. What the first term
 // misses is then quantized as a second. A prepared row has the first terms, the second terms, and
 // a bit for each block that has one.
-static size_t term_bytes(const ck_matrix *m) { return prepared_bytes(m, CK_INPUT_INT8, m->packed_inputs); }
 static int mask_words(const ck_matrix *m) { return ck_ceil_div(m->packed_inputs / m->block, 64); }
-static uint64_t *mask_of(const product *p, int row) { return (uint64_t *)(p->prepared + row * p->prepared_stride + 2 * term_bytes(p->m)); }
+static uint64_t *mask_of(const product *p, int row) { return (uint64_t *)(p->prepared + row * p->prepared_stride + 2 * p->term_bytes); }
 
 size_t ck_prepared_stride(const ck_kernels *k, const ck_matrix *m) {
 	size_t bytes = prepared_bytes(m, tiles_of(k, m)->input, ck_round_up(m->packed_inputs, 64));
@@ -49,7 +51,7 @@ size_t ck_prepared_stride(const ck_kernels *k, const ck_matrix *m) {
 static void prepare_second_terms(const product *p, int row, const float *values, int from, int n, float outlier) {
 	const ck_matrix *m = p->m;
 	for (int at = from; at < from + n; at += m->block, values += m->block) {
-		char *first = p->prepared + row * p->prepared_stride + prepared_bytes(m, CK_INPUT_INT8, at), *second = first + term_bytes(m);
+		char *first = p->prepared + row * p->prepared_stride + prepared_bytes(m, CK_INPUT_INT8, at), *second = first + p->term_bytes;
 		ck_block_header header;
 		memcpy(&header, first, sizeof header);
 		memset(second, 0, sizeof header); // with a scale of 0 it adds nothing, whatever its codes
@@ -69,7 +71,7 @@ static void prepare_row(const void *job, int row, char *scratch) {
 	float outlier = 0;
 	if (m->outliers) {
 		outlier = OUTLIER_RATIO * p->k->sum_abs(x, p->x_width) / p->x_width;
-		memset(mask_of(p, row), 0, mask_words(m) * sizeof(uint64_t));
+		memset(mask_of(p, row), 0, p->mask_words * sizeof(uint64_t));
 	}
 	for (int from = 0; from < m->packed_inputs; from += CHUNK) {
 		int n = ck_min(CHUNK, m->packed_inputs - from), start = from - m->lead;
@@ -93,19 +95,21 @@ static void prepare_row(const void *job, int row, char *scratch) {
 	}
 }
 
-// Adds the second terms of a tile's rows. t is a tile of the same panel.
-static void add_second_terms(const product *p, ck_tile t, int panel, int row, int count, int outputs) {
+// Adds the second terms of the rows whose first terms a tile has just finished.
+static void add_second_terms(const product *p, const ck_tile *first_terms, int panel, int row, int count, int outputs) {
 	const ck_matrix *m = p->m;
-	t.steps = m->block / ck_step_inputs(m->format);
-	t.init_stride = p->y_stride;
-	t.ahead_stride = 0;
-	for (int word = 0; word < mask_words(m); word++) {
+	for (int word = 0; word < p->mask_words; word++) {
 		uint64_t mask = 0;
 		for (int r = row; r < row + count; r++) mask |= mask_of(p, r)[word];
+		if (mask == 0) continue;
+		ck_tile t = *first_terms;
+		t.steps = m->block / ck_step_inputs(m->format);
+		t.init_stride = p->y_stride;
+		t.ahead_stride = 0;
 		for (; mask; mask &= mask - 1) {
 			const int block = 64 * word + __builtin_ctzll(mask);
 			t.first_block = m->first_block + block;
-			t.x = p->prepared + row * p->prepared_stride + term_bytes(m) + prepared_bytes(m, CK_INPUT_INT8, block * m->block);
+			t.x = p->prepared + row * p->prepared_stride + p->term_bytes + block * (sizeof(ck_block_header) + m->block);
 			for (t.lane = 0; t.lane < outputs; t.lane += p->tiles->width[count]) {
 				t.w = m->steps + panel * m->panel_bytes + (size_t)block * t.steps * t.w_stride + t.lane * t.w_stride / CK_PANEL;
 				t.init = t.y = p->y + row * p->y_stride + panel * CK_PANEL + t.lane;
@@ -123,10 +127,10 @@ static int expanding_rows(const product *p, int rows) {
 }
 
 // Aims a tile at a row and a lane of a block. The first block starts from the bias.
-static void aim(ck_tile *t, const product *p, int panel, int first_step, int row) {
+static inline void aim(ck_tile *t, const product *p, const char *x, int panel, int first_step, int row) {
 	static const float no_bias[CK_PANEL];
 	const ck_matrix *m = p->m;
-	t->x = p->prepared + row * p->prepared_stride + prepared_bytes(m, p->tiles->input, (size_t)first_step * ck_step_inputs(m->format));
+	t->x = x + row * p->prepared_stride;
 	t->y = p->y + row * p->y_stride + panel * CK_PANEL + t->lane;
 	t->init = first_step > 0 ? t->y : m->bias ? m->bias + panel * CK_PANEL + t->lane : no_bias;
 	t->init_stride = first_step > 0 ? p->y_stride : 0;
@@ -156,6 +160,7 @@ static void panel_task(const void *job, int index, char *scratch) {
 	for (int first = 0; first < steps; first += block_steps) {
 		t.steps = ck_min(block_steps, steps - first);
 		if (m->grids) t.first_block = m->first_block + first * ck_step_inputs(format) / m->block;
+		const char *x = p->prepared + prepared_bytes(m, p->tiles->input, (size_t)first * ck_step_inputs(format));
 		const size_t bytes = (size_t)t.steps * ck_step_bytes(format);
 		const char *w = m->steps + panel * m->panel_bytes + (size_t)first * ck_step_bytes(format);
 		const char *ahead = w + (read_once ? CK_STREAM_AHEAD : bytes);
@@ -163,7 +168,7 @@ static void panel_task(const void *job, int index, char *scratch) {
 		if (expands) {
 			t.lane = 0;
 			ck_bf12_block(&t, m, panel, first, t.steps);
-			aim(&t, p, panel, first, first_row);
+			aim(&t, p, x, panel, first, first_row);
 			t.ahead = ahead;
 			p->k->tiles[CK_BF12].run[early_rows](&t);
 			w = scratch;
@@ -172,17 +177,17 @@ static void panel_task(const void *job, int index, char *scratch) {
 		for (int tile = 0, row = first_row + early_rows; tile < tiles; tile++) {
 			const int count = (rows + tile) / tiles;
 			for (t.lane = 0; t.lane < outputs; t.lane += p->tiles->width[count]) {
-				aim(&t, p, panel, first, row);
+				aim(&t, p, x, panel, first, row);
 				t.w = w + t.lane * t.w_stride / CK_PANEL;
 				t.ahead = ahead + (uint32_t)(bytes / CK_PANEL * ((expands + tile) * CK_PANEL + t.lane)) / passes;
 				p->tiles->run[count](&t);
 			}
-			if (m->outliers && first + t.steps == steps) add_second_terms(p, t, panel, row, count, outputs);
+			if (m->outliers && first + t.steps == steps) add_second_terms(p, &t, panel, row, count, outputs);
 			row += count;
 		}
 	}
 	for (int row = first_row; steps == 0 && row < first_row + all_rows; row++) {
-		aim(&t, p, panel, 0, row);
+		aim(&t, p, p->prepared, panel, 0, row);
 		memcpy(t.y, t.init, outputs * sizeof(float));
 	}
 }
@@ -190,7 +195,8 @@ static void panel_task(const void *job, int index, char *scratch) {
 void ck_matmul(ck_pool *pool, const ck_kernels *k, const ck_matrix *m, float *y, ck_shape shape, const float *x,
                ck_shape x_shape, const int32_t *pick, void *prepared) {
 	enum { TASKS_PER_THREAD = 4, LEAST_SPLIT_ROWS = 24 };
-	product p = {k, m, tiles_of(k, m), x, pick, prepared, x_shape.stride, ck_prepared_stride(k, m), shape.stride, y, x_shape.width, shape.count, 1};
+	product p = {k, m, tiles_of(k, m), x, pick, prepared, x_shape.stride, ck_prepared_stride(k, m), shape.stride, y, x_shape.width, shape.count, 1, 0, 0};
+	if (m->outliers) p.term_bytes = prepared_bytes(m, CK_INPUT_INT8, m->packed_inputs), p.mask_words = mask_words(m);
 	int panels = ck_ceil_div(m->outputs, CK_PANEL), threads = ck_pool_threads(pool);
 	if (threads > 1) p.splits = ck_max(1, ck_min(ck_ceil_div(TASKS_PER_THREAD * threads, panels), p.rows / LEAST_SPLIT_ROWS));
 	ck_pool_run_rows(pool, prepare_row, &p, p.rows, m->packed_inputs);

@@ -6,7 +6,7 @@ INLINE vf dot_f32(vf sums, vu w, vu x) { return mul_add((vf)w, (vf)x, sums); }
 
 #ifdef USE_BF16
 #define float_dot dot_bf16
-#define PARTS(format) 1
+#define PARTS(format) ((void)(format), 1)
 #else
 #define float_dot dot_f32
 #define PARTS(format) ((format) == CK_BF16 ? 2 : 1)

@@ -1,10 +1,12 @@
 // Exponentials and what is built on them: activations and softmax.
 
+#define LOG2_E 1.44269504f
+
 // e^x to about one unit in the last place; exactly 0 below -87.
 INLINE vf exponential(vf x) {
 	vi vanishes = x < -87.0f;
 	x = smaller(splat(88.0f), larger(splat(-87.0f), x));
-	vf shifted = mul_add(x, splat(1.44269504f), splat(ROUNDER)), n = shifted - ROUNDER;
+	vf shifted = mul_add(x, splat(LOG2_E), splat(ROUNDER)), n = shifted - ROUNDER;
 	vf r = mul_add(n, splat(2.12194440e-4f), mul_add(n, splat(-0.693359375f), x));
 	vf p = mul_add(splat(1.0f / 5040), r, splat(1.0f / 720));
 	p = mul_add(p, r, splat(1.0f / 120));
@@ -78,47 +80,57 @@ static float sum_exp(const float *x, int n, float minus) {
 	return (float)total;
 }
 
+// 2^x for x up to 0, within 2e-7. It is exactly 0 below -80, where a weight changes no sum
+// and its products would be denormal.
+INLINE vf weight_of(vf x) {
+	vf shifted = x + ROUNDER, r = x - (shifted - ROUNDER);
+	vf p = mul_add(splat(0.00132647271f), r, splat(0.00967151286f));
+	p = mul_add(p, r, splat(0.0555073375f));
+	p = mul_add(p, r, splat(0.240222421f));
+	p = mul_add(p, r, splat(0.693146978f));
+	p = mul_add(p, r, splat(1));
+	return (vf)(((vu)p + ((vu)shifted << 23)) & ~(vu)(x < -80.0f));
+}
+
+// Applies all that is not a plain scale to a vector of scores, whose first key is `distance` after the query.
+INLINE vf adjusted(const ck_softmax *s, const ck_softmax_row *row, vf score, int distance) {
+	const vi distances = lane_numbers() + distance;
+	score *= s->scale;
+	if (s->soft_cap != 0) score = hyperbolic_tangent(score / s->soft_cap) * s->soft_cap;
+	if (s->coarse_slopes) {
+		vf key = (vf)round_to_bf16(to_float(distances + row->position));
+		score += (vf)round_to_bf16(key * (vf)round_to_bf16(splat(row->slope))) * s->scale;
+	} else {
+		score = mul_add(to_float(distances), splat(row->slope), score);
+	}
+	return choose((distances <= 0) & (distances > -s->window), score, splat(-INFINITY));
+}
+
 static void softmax(const ck_softmax *s, ck_softmax_row *state, float *scores, float *out, int rows, int first_key) {
 	enum { VECTORS = CK_PANEL / LANES };
-	float rescale[16] = {0};
-	for (int r = 0; r < rows; r++) {
-		ck_softmax_row *row = state + r;
-		int nearest_key = first_key + CK_PANEL - 1 - row->position, farthest_key = first_key - row->position;
-		int plain = nearest_key <= 0 && farthest_key > -s->window && row->slope == 0;
-		vf best = splat(row->max);
-		UNROLLED for (int v = 0; v < VECTORS; v++) {
-			vf score = load(scores + r * CK_PANEL + v * LANES) * s->scale;
-			if (s->soft_cap != 0) score = hyperbolic_tangent(score / s->soft_cap) * s->soft_cap;
-			if (!plain) {
-				vi distance = lane_numbers() + (farthest_key + v * LANES);
-				if (s->coarse_slopes) {
-					vf key = (vf)round_to_bf16(to_float(distance + row->position));
-					score += (vf)round_to_bf16(key * (vf)round_to_bf16(splat(row->slope))) * s->scale;
-				} else {
-					score = mul_add(to_float(distance), splat(row->slope), score);
-				}
-				score = choose((distance <= 0) & (distance > -s->window), score, splat(-INFINITY));
-			}
-			store(scores + r * CK_PANEL + v * LANES, score);
-			best = larger(score, best);
+	for (ck_softmax_row *row = state; row < state + rows; row++, scores += CK_PANEL, out += s->width) {
+		const int distance = first_key - row->position;
+		float scale = s->scale;
+		if (distance + CK_PANEL > 1 || distance <= -s->window || row->slope != 0 || s->soft_cap != 0 || scale <= 0) {
+			for (int i = 0; i < CK_PANEL; i += LANES) store(scores + i, adjusted(s, row, load(scores + i), distance + i));
+			scale = 1;
 		}
-		float max = lane_max(best);
-		rescale[r] = row->max - max;
-		row->max = max;
-	}
-	for (int r = 0; r < rows; r += LANES) store(rescale + r, exponential(load(rescale + r)));
-	for (int r = 0; r < rows; r++) {
-		vf sums = load(state[r].sums) * rescale[r], max = splat(state[r].max);
+		vf best = splat(-INFINITY), sums = load(row->sums);
+		UNROLLED for (int v = 0; v < VECTORS; v++) best = larger(load(scores + v * LANES), best);
+		const float max = lane_max(best) * scale;
+		if (max > row->max) {
+			const vf rescale = weight_of(splat((row->max - max) * LOG2_E));
+			for (int i = 0; i < s->width; i += LANES) store(out + i, load(out + i) * rescale);
+			sums *= rescale;
+			row->max = max;
+		}
+		const vf minus_max = splat(-row->max);
 		UNROLLED for (int v = 0; v < VECTORS; v++) {
-			// A weight below e^-60 changes no sum, and its products would be denormal.
-			vf below = load(scores + r * CK_PANEL + v * LANES) - max;
-			vf weight = (vf)((vi)exponential(below) & ~(below < -60.0f));
-			store(scores + r * CK_PANEL + v * LANES, weight);
+			vf weight = weight_of((load(scores + v * LANES) * scale + minus_max) * LOG2_E);
+			store(scores + v * LANES, weight);
 			sums += weight;
 		}
-		store(state[r].sums, sums);
-		float *sum = out + r * s->width;
-		for (int i = 0; i < s->width; i += LANES) store(sum + i, load(sum + i) * rescale[r]);
+		store(row->sums, sums);
 	}
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/cleave/cleave/internal/backend"
 	"github.com/cleave/cleave/internal/engine"
 	"github.com/cleave/cleave/internal/launch"
+	"github.com/cleave/cleave/internal/lora"
 	"github.com/cleave/cleave/internal/rank"
 	"github.com/cleave/cleave/internal/weights"
 	"github.com/cleave/cleave/models/graph"
@@ -27,6 +28,8 @@ const DefaultModel = "HuggingFaceTB/SmolLM2-135M-Instruct"
 // A Model is a language model loaded on its ranks. It is safe for concurrent use.
 type Model struct {
 	engine *engine.Engine
+	// leader may be used only on the engine's thread.
+	leader *rank.Leader
 	info   Info
 	// job ends with the ranks.
 	job context.Context
@@ -73,7 +76,13 @@ func lead(ctx context.Context, model string, options Options, precision weights.
 	if err != nil {
 		return nil, err
 	}
-	if _, err := repo.describe(ctx, precision); err != nil { // before any large download
+	_, err = repo.describe(ctx, precision) // before any large download
+	if err == nil && options.Adapter != "" {
+		if err = lora.CheckConfig(options.Adapter); err != nil {
+			err = fmt.Errorf("%w: %w", ErrBadUpdate, err)
+		}
+	}
+	if err != nil {
 		return nil, err
 	}
 	m := &Model{}
@@ -107,7 +116,7 @@ func lead(ctx context.Context, model string, options Options, precision weights.
 			return nil, engine.Limits{}, err
 		}
 		info := leader.Info
-		m.job = leader.Context()
+		m.leader, m.job = leader, leader.Context()
 		m.info = Info{
 			Context: options.context(info.Graph.Context), Vocabulary: info.Graph.Logits().Axis.Width(),
 			DType: info.DType, Kernels: info.Kernels, Ranks: len(info.Places), Threads: info.Places[0].Threads,
@@ -117,7 +126,13 @@ func lead(ctx context.Context, model string, options Options, precision weights.
 	if err != nil {
 		return nil, err
 	}
-	if _, err := m.tokenizer(); err != nil && options.Tokenizer != "" {
+	if options.Tokenizer != "" {
+		_, err = m.tokenizer()
+	}
+	if err == nil && options.Adapter != "" {
+		err = m.LoadAdapter(ctx, options.Adapter)
+	}
+	if err != nil {
 		if job != nil {
 			err = job.Fail(err) // the others must not take this for an orderly end
 		}

@@ -32,6 +32,8 @@ var (
 	ErrInvalidPrompt = errors.New("invalid prompt")
 	// ErrTooLong marks a prompt that does not fit the model's context or Decoding.MaxLength.
 	ErrTooLong = errors.New("the prompt is too long")
+	// ErrBadUpdate marks an update or an adapter that was refused. The old weights go on serving.
+	ErrBadUpdate = rank.ErrBadUpdate
 	// ErrNoOneCCL marks a oneCCL that is needed and missing. Its text says how to install it.
 	ErrNoOneCCL = ccl.ErrNoOneCCL
 	// ErrFollower is no failure: Open returns it on a launched rank other than 0, once its work is done.

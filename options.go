@@ -18,6 +18,8 @@ type Options struct {
 	// ChatTemplate is a Jinja file to use in place of the model's own template. It runs as a program,
 	// so it has to be trusted.
 	ChatTemplate string
+	// Adapter is the folder of a PEFT LoRA adapter to start with, as from Model.LoadAdapter.
+	Adapter string
 	// Ranks is the number of parts that the model is cut into: by default one for each NUMA node.
 	// Under a launcher it is 0 or the size of the job.
 	Ranks int

@@ -39,6 +39,7 @@ func (f *modelFlags) add(command *cobra.Command) {
 	flags.IntVar(&o.GroupSize, "group-size", 0, "weights that share a scale: 32, 64 or 128 (default 64 for int4, 128 for int8)")
 	flags.BoolVar(&o.Symmetric, "symmetric", false, "quantize without a zero point")
 	flags.IntVar(&o.MaxContext, "max-context", 0, "longest sequence, prompt included (default the model's)")
+	flags.StringVar(&o.Adapter, "adapter", "", "the `folder` of a PEFT LoRA adapter")
 	flags.StringVar(&f.config, "config", "", "a DeepSpeed JSON config `file`; flags win over it")
 	flags.StringVar(&o.Kernels, "kernels", "auto", strings.Join(kernelNames, ", "))
 	flags.BoolVar(&o.Deterministic, "deterministic", false, "the same bits at any rank count, thread count and batch")
@@ -57,6 +58,8 @@ func (f *modelFlags) resolve(command *cobra.Command) (cleave.Options, error) {
 	switch {
 	case f.name == "":
 		return o, usagef("--model is empty")
+	case command.Flags().Changed("adapter") && o.Adapter == "":
+		return o, usagef("--adapter is empty")
 	case o.Kernels != "" && !slices.Contains(kernelNames, o.Kernels):
 		return o, usagef("--kernels %s: want %s", o.Kernels, strings.Join(kernelNames, ", "))
 	case f.device == "cuda":

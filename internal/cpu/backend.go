@@ -23,6 +23,11 @@ type Backend struct {
 	comm   *ccl.Comm
 	arenas []*cpukernels.Arena
 
+	// held, norms and adapterArena have the weights, which a Change may replace between steps.
+	held         *layout
+	norms        []*norm
+	adapterArena *cpukernels.Arena
+
 	// body runs for every token of a step. tail, all that follows the last operation that needs a
 	// token's neighbours or position, runs only for the tokens whose logits are wanted.
 	body, tail []operation
@@ -50,10 +55,10 @@ type operation struct {
 }
 
 // Load packs the rank's slices and reserves a KV cache of the given number of pages. It reports
-// the bytes packed to progress, which may be nil.
+// the bytes packed to progress, which may be nil. The model has to stay open for updates.
 func Load(model *weights.Model, plan *autotp.Plan, pages int, pool *cpukernels.Pool, comm *ccl.Comm, progress func(done, total int64)) (*Backend, error) {
-	b := &Backend{pool: pool, comm: comm}
-	if err := b.load(newLayout(model, plan, comm.Rank()), pages, progress); err != nil {
+	b := &Backend{pool: pool, comm: comm, held: newLayout(model, plan, comm.Rank())}
+	if err := b.load(b.held, pages, progress); err != nil {
 		b.Close()
 		return nil, err
 	}
@@ -68,9 +73,19 @@ func (b *Backend) load(l *layout, pages int, progress func(done, total int64)) e
 		return err
 	}
 	b.cache = cache.Bytes(b.pageBytes * pages)
-	if err := b.pack(l, progress); err != nil {
+	total := packedBytes(l.model, l.products)
+	packed, err := b.pack(l.model, l.products, func(done int64) {
+		if l.model.Release(); progress != nil {
+			progress(done, total)
+		}
+	})
+	if err != nil {
 		return err
 	}
+	for i, p := range l.products {
+		p.placed = packed[i]
+	}
+	defer l.model.Release()
 	return b.compile(l)
 }
 
@@ -87,6 +102,14 @@ func (b *Backend) Close() {
 	for _, arena := range b.arenas {
 		arena.Close()
 	}
+	if b.adapterArena != nil {
+		b.adapterArena.Close()
+	}
+	var packed []placed
+	for _, p := range b.held.products {
+		packed, p.placed = append(packed, p.placed), placed{}
+	}
+	freeAll(packed)
 }
 
 // Work returns what the steps so far have cost this rank.
@@ -151,6 +174,9 @@ func (b *Backend) keepWanted() {
 // multiply is a product that counts toward the rank's work.
 func (b *Backend) multiply(y, x cpukernels.Rows, p *product, pick []int32) {
 	b.pool.MatMul(y, x, p.packed, pick)
+	if p.detour != nil {
+		p.detour.addTo(b.pool, y, x, pick)
+	}
 	b.work.WeightBytes += p.packed.Bytes()
 	b.work.Operations += 2 * int64(y.Count) * int64(y.Width) * int64(x.Width)
 }

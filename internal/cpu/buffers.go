@@ -32,10 +32,13 @@ type buffers []*buffer
 
 // take returns a value whose buffer stays its own until the given number of readers are done.
 func (all *buffers) take(width, readers int) value {
+	return all.takeStrided(width, paddedStride(width), readers)
+}
+
+func paddedStride(width int) int {
 	// The extra cache line keeps the rows of a tile out of each other's cache sets.
 	const line = 16
-	stride := (width+cpukernels.PanelWidth-1)/cpukernels.PanelWidth*cpukernels.PanelWidth + line
-	return all.takeStrided(width, stride, readers)
+	return (width+cpukernels.PanelWidth-1)/cpukernels.PanelWidth*cpukernels.PanelWidth + line
 }
 
 func (all *buffers) takeStrided(width, stride, readers int) value {

@@ -159,13 +159,13 @@ func (c *compiler) allGather(step *autotp.Step) {
 }
 
 func (c *compiler) embed(step *autotp.Step, op graph.Embed) {
-	b, y, table := c.Backend, c.result(step), c.of[step].packed
+	b, y, table := c.Backend, c.result(step), c.of[step]
 	first := c.plan.Features(op.Over, c.rank).From
 	c.emit(backend.Other, func() {
 		if op.ByPosition {
-			b.pool.Lookup(b.rows(y), table, b.positions, first-op.Offset)
+			b.pool.Lookup(b.rows(y), table.packed, b.positions, first-op.Offset)
 		} else {
-			b.pool.Lookup(b.rows(y), table, b.step.Tokens, first)
+			b.pool.Lookup(b.rows(y), table.packed, b.step.Tokens, first)
 		}
 	})
 }
@@ -183,36 +183,6 @@ func (c *compiler) linear(step *autotp.Step) {
 		c.alias(layer, part)
 	}
 	c.emit(backend.Products, func() { b.multiply(b.rows(y), b.rows(x), p, nil) })
-}
-
-func (c *compiler) norm(step *autotp.Step, op graph.Norm) error {
-	b, x, y, axis := c.Backend, c.input(step, 0), c.result(step), step.Node.Axis
-	norm := cpukernels.Norm{Unit: y.width, Centered: op.Centered, Eps: float32(op.Eps), WholeWidth: axis.Width()}
-	if op.PerUnit {
-		norm.Unit = axis.Unit
-	}
-	for _, slice := range c.plan.Slices(step, c.rank) {
-		vector, err := c.model.Vector(slice)
-		if err != nil {
-			return err
-		}
-		if slice.Tensor == op.Weight {
-			norm.Weight = vector
-		} else {
-			norm.Bias = vector
-		}
-	}
-	if step.SharesMoments() {
-		share, totals := c.plan.Owned(axis, c.rank), make([]float32, 2*backend.MaxTokens)
-		owned := value{x.buffer, x.offset + x.width - share.Len(), share.Len()}
-		c.emitFallible(backend.Collectives, func() error {
-			norm.Totals = totals[:2*b.count]
-			b.pool.Moments(norm.Totals, b.rows(owned))
-			return b.comm.AllReduce(norm.Totals)
-		})
-	}
-	c.emit(backend.Norms, func() { b.pool.Normalize(b.rows(y), b.rows(x), norm) })
-	return nil
 }
 
 func (c *compiler) attend(step *autotp.Step) {

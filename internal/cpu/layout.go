@@ -16,7 +16,9 @@ type product struct {
 	// steps are the linear layers that it computes, one for each part; biases has one for each too.
 	steps  []*autotp.Step
 	biases []*autotp.Slice
-	packed *cpukernels.Matrix
+	placed
+	// detour is nil unless an adapter adds to the product.
+	detour *detour
 }
 
 // A layout is what one rank holds for a plan.

@@ -31,12 +31,16 @@ type Leader struct {
 }
 
 // Start loads a model on all ranks.
-func Start(ctx context.Context, options Options) (*Leader, error) {
+func Start(ctx context.Context, options Options) (_ *Leader, err error) {
 	model, err := options.open()
 	if err != nil {
 		return nil, err
 	}
-	defer model.Close()
+	defer func() {
+		if err != nil {
+			model.Close()
+		}
+	}()
 	extra, err := model.Check()
 	if err != nil {
 		return nil, err
@@ -44,12 +48,12 @@ func Start(ctx context.Context, options Options) (*Leader, error) {
 	if len(extra) > 0 {
 		options.Warn("tensors that the model does not use: " + strings.Join(extra[:min(len(extra), 8)], ", "))
 	}
-	l := &Leader{}
+	l := &Leader{member: member{model: model}}
 	if l.Job, err = (orders{Options: options}).job(ctx); err != nil {
 		return nil, err
 	}
 	defer context.AfterFunc(ctx, func() { _ = l.Fail(context.Cause(ctx)) })()
-	if err := l.load(model, options); err != nil {
+	if err := l.load(options); err != nil {
 		defer l.close()
 		if err = l.fail(err); errors.Is(err, context.Cause(ctx)) {
 			return nil, context.Cause(ctx) // without the rank's name, which was added for the others

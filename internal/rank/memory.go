@@ -5,12 +5,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/cleave/cleave/autotp"
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/cpu"
 	"github.com/cleave/cleave/internal/rendezvous"
-	"github.com/cleave/cleave/internal/topology"
-	"github.com/cleave/cleave/internal/weights"
 )
 
 // ErrMemory marks a model that does not fit.
@@ -29,20 +26,20 @@ type room struct {
 	LimitedBy string
 }
 
-// cachePages returns how many pages of KV cache fit beside the weights. They are only reserved:
-// a page takes memory when a sequence first reaches it.
-func (m *member) cachePages(machine *topology.Machine, model *weights.Model, plan *autotp.Plan) (int, error) {
-	own := budget{Need: cpu.Measure(model, plan, m.Rank()), Node: m.places[m.Rank()].Node}
-	if model.Format() == cpukernels.BF16 {
+// pagesBeside returns how many pages of KV cache fit beside the weights that the ranks are about to
+// pack. They are only reserved: a page takes memory when a sequence first reaches it.
+func (m *member) pagesBeside(need cpu.Memory) (int, error) {
+	own := budget{Need: need, Node: m.places[m.Rank()].Node}
+	if m.model.Format() == cpukernels.BF16 {
 		own.Need.Weights = own.Need.Weights / 4 * 3
 	}
-	own.OnHost.Free, own.OnHost.LimitedBy = machine.FreeMemory(-1)
-	own.OnNode.Free, own.OnNode.LimitedBy = machine.FreeMemory(own.Node)
+	own.OnHost.Free, own.OnHost.LimitedBy = m.machine.FreeMemory(-1)
+	own.OnNode.Free, own.OnNode.LimitedBy = m.machine.FreeMemory(own.Node)
 	budgets, err := rendezvous.Exchange(m.group, own)
 	if err != nil {
 		return 0, err
 	}
-	return fitPages(budgets, m.group.Peers, model.DType())
+	return fitPages(budgets, m.group.Peers, m.model.DType())
 }
 
 // fitPages holds the ranks of each host, and of each NUMA node, to the memory that they share.

@@ -13,6 +13,7 @@ import (
 	"github.com/cleave/cleave/internal/backend"
 	"github.com/cleave/cleave/internal/cpu"
 	"github.com/cleave/cleave/internal/rendezvous"
+	"github.com/cleave/cleave/internal/topology"
 	"github.com/cleave/cleave/internal/weights"
 )
 
@@ -58,6 +59,9 @@ type Options struct {
 // locked to its thread and to end without unlocking it.
 type member struct {
 	*Job
+	// model stays open for updates, which may have to pack some of its tensors again.
+	model   *weights.Model
+	machine *topology.Machine
 	// places is by rank.
 	places []Place
 	pages  int
@@ -70,19 +74,18 @@ type member struct {
 }
 
 // load agrees with the other ranks, packs this rank's slices and waits until every rank has.
-func (m *member) load(model *weights.Model, options Options) error {
+func (m *member) load(options Options) error {
 	if err := m.agree(options.Settings); err != nil {
 		return err
 	}
-	plan, err := autotp.Derive(model.Graph, autotp.Options{Ranks: len(m.group.Peers), Deterministic: options.Deterministic})
+	plan, err := autotp.Derive(m.model.Graph, autotp.Options{Ranks: len(m.group.Peers), Deterministic: options.Deterministic})
 	if err != nil {
 		return err
 	}
-	machine, err := m.place(options.Threads)
-	if err != nil {
+	if m.machine, err = m.place(options.Threads); err != nil {
 		return err
 	}
-	if m.pages, err = m.cachePages(machine, model, plan); err != nil {
+	if m.pages, err = m.pagesBeside(cpu.Measure(m.model, plan, m.Rank())); err != nil {
 		return fmt.Errorf("%s: %w", options.Dir, err)
 	}
 	if m.pool, err = m.places[m.Rank()].StartPool(options.Kernels, options.Warn); err != nil {
@@ -91,7 +94,7 @@ func (m *member) load(model *weights.Model, options Options) error {
 	if err := m.connect(options.Comm, options.Timeout, false); err != nil {
 		return err
 	}
-	if m.backend, err = cpu.Load(model, plan, m.pages, m.pool, m.comm, options.Progress); err != nil {
+	if m.backend, err = cpu.Load(m.model, plan, m.pages, m.pool, m.comm, options.Progress); err != nil {
 		return err
 	}
 	// This wait has no limit, unlike a collective's: loading may take one rank much longer.
@@ -131,21 +134,24 @@ func (m *member) close() {
 	if m.pool != nil {
 		m.pool.Close()
 	}
+	if m.model != nil {
+		m.model.Close()
+	}
 }
 
 // follow runs steps until the job ends.
-func (m *member) follow(options Options) error {
-	model, err := options.open()
-	if err != nil {
+func (m *member) follow(options Options) (err error) {
+	if m.model, err = options.open(); err != nil {
 		return err
 	}
-	err = m.load(model, options)
-	model.Close()
+	err = m.load(options)
 	for step := new(backend.Step); err == nil; {
 		if err = m.wake(); err != nil {
 			break
 		}
-		if err = m.wire.shareStep(m.comm, step); err == nil {
+		if err = m.wire.shareStep(m.comm, step); err == nil && len(step.Tokens) == 0 {
+			err = m.followChange()
+		} else if err == nil {
 			_, err = m.backend.Run(step)
 		}
 	}

@@ -33,24 +33,39 @@ func normsFeeding(g *graph.Graph) map[string]graph.Norm {
 	return norms
 }
 
-// describeInputs tells the quantizer what is known of a matrix's activations without running the
-// model. Outlier channels come out of norms, and a norm's scale shows how large each channel tends to be.
-func (m *Model) describeInputs(w *cpukernels.Weights, stacked Matrix) error {
-	matrix := stacked.Parts[0]
+func (m *Model) normFeeding(stacked Matrix) (graph.Norm, bool) {
 	if m.norms == nil {
 		m.norms = normsFeeding(m.Graph)
 	}
-	norm, normed := m.norms[matrix.Tensor]
-	quantizes := (w.Format == cpukernels.Int8 || w.Format == cpukernels.Int4) && m.holding(stacked.Role, matrix).codes == nil
-	if w.Outliers = normed; !normed || norm.Weight == "" || !quantizes {
+	norm, normed := m.norms[stacked.Parts[0].Tensor]
+	return norm, normed
+}
+
+// ImportanceSources returns the vectors of the norm that steers the quantizing of a matrix, if one does.
+func (m *Model) ImportanceSources(stacked Matrix) (vectors []autotp.Slice) {
+	matrix := stacked.Parts[0]
+	held := m.holding(stacked.Role, matrix)
+	quantizes := (held.format == cpukernels.Int8 || held.format == cpukernels.Int4) && held.codes == nil
+	if norm, _ := m.normFeeding(stacked); quantizes && norm.Weight != "" {
+		for _, name := range []string{norm.Weight, norm.Bias} {
+			if name != "" {
+				vectors = append(vectors, autotp.Slice{Tensor: name, Height: matrix.Width, Rows: []autotp.Range{{To: matrix.Width}}})
+			}
+		}
+	}
+	return vectors
+}
+
+// describeInputs tells the quantizer what is known of a matrix's activations without running the
+// model. Outlier channels come out of norms, and a norm's scale shows how large each channel tends to be.
+func (m *Model) describeInputs(w *cpukernels.Weights, stacked Matrix) error {
+	matrix, sources := stacked.Parts[0], m.ImportanceSources(stacked)
+	if _, w.Outliers = m.normFeeding(stacked); len(sources) == 0 {
 		return nil
 	}
 	energy := make([]float32, matrix.Width)
-	for _, name := range []string{norm.Weight, norm.Bias} {
-		if name == "" {
-			continue
-		}
-		vector, err := m.Vector(autotp.Slice{Tensor: name, Height: matrix.Width, Rows: []autotp.Range{{To: matrix.Width}}})
+	for _, source := range sources {
+		vector, err := m.Vector(source)
 		if err != nil {
 			return err
 		}

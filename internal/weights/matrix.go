@@ -1,6 +1,8 @@
 package weights
 
 import (
+	"fmt"
+
 	"github.com/cleave/cleave/autotp"
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/checkpoint"
@@ -13,7 +15,12 @@ type Matrix struct {
 	Role  Role
 }
 
-func (m *Model) storedFormat(slice autotp.Slice) cpukernels.Format {
+// storedFormat is a tensor's format when the model was opened, as updates must not change which
+// slices stack. A Small matrix stacks with none, so it follows its latest update.
+func (m *Model) storedFormat(role Role, slice autotp.Slice) cpukernels.Format {
+	if newer, replaced := m.replaced[slice.Tensor]; replaced && role == Small {
+		return floatFormats[newer.DType]
+	}
 	if m.files != nil {
 		if tensor, ok := m.find(slice.Tensor); ok {
 			return floatFormats[tensor.DType]
@@ -103,6 +110,29 @@ func rowsOf(tensor checkpoint.Tensor, rows autotp.Range) cpukernels.Source {
 		Name: tensor.Name, Format: floatFormats[tensor.DType], Data: tensor.Data[rows.From*tensor.Strides[0]*tensor.DType.Size():],
 		Rows: rows.Len(), RowStride: tensor.Strides[0], ColumnStride: tensor.Strides[len(tensor.Strides)-1],
 	}
+}
+
+// FiniteFloats returns the elements of a vector or a matrix, row by row, times a scale.
+func FiniteFloats(tensor checkpoint.Tensor, scale float32) ([]float32, error) {
+	format, ok := floatFormats[tensor.DType]
+	if !ok {
+		return nil, fmt.Errorf("tensor %s is %v; want F32, BF16 or F16", tensor.Name, tensor.DType)
+	}
+	last, rows := len(tensor.Shape)-1, 1
+	if last > 0 {
+		rows = tensor.Shape[0]
+	}
+	values := make([]float32, 0, rows*tensor.Shape[last])
+	for row := range rows {
+		data := tensor.Data[row*tensor.Strides[0]*tensor.DType.Size():]
+		values = cpukernels.Source{Format: format, Data: data, Rows: tensor.Shape[last], RowStride: tensor.Strides[last]}.AppendColumn(values)
+	}
+	for i := range values {
+		if values[i] *= scale; values[i]-values[i] != 0 {
+			return nil, fmt.Errorf("tensor %s has a NaN or infinite weight", tensor.Name)
+		}
+	}
+	return values, nil
 }
 
 // Vector returns a slice of a bias or of a norm's scale.

@@ -22,8 +22,12 @@ type Model struct {
 	Graph     *graph.Graph
 	precision Precision
 	dir       string
+	config    []byte
 	// files is nil where the weights are random.
-	files *checkpoint.Checkpoint
+	files   *checkpoint.Checkpoint
+	watched map[string]*watchedFile
+	// replaced has what updates have brought, by the graph's names.
+	replaced map[string]replacement
 	// stored is the format of most of the floats, and bulk that of most layers, which may be codes.
 	stored, bulk cpukernels.Format
 	// quantization is nil for a checkpoint of floats. quantized has the matrices stored as codes.
@@ -57,10 +61,10 @@ func Open(dir string, precision Precision) (*Model, error) {
 	if err = m.readConfig(files.Names()); err == nil {
 		m.resolveTies()
 		m.stored = m.commonestFormat()
-		err = m.findQuantized()
+		err = cmp.Or(m.findQuantized(), m.watchFiles())
 	}
 	if err != nil {
-		files.Close()
+		m.Close()
 		return nil, err
 	}
 	return m, nil
@@ -72,6 +76,7 @@ func (m *Model) readConfig(tensors []string) error {
 	if err != nil {
 		return err
 	}
+	m.config = data
 	if m.Graph, err = models.Build(data, tensors); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
@@ -100,7 +105,13 @@ func (m *Model) Release() {
 // Close unmaps the checkpoint. The graph stays valid.
 func (m *Model) Close() error {
 	files := m.files
-	m.files, m.noise, m.quantized = nil, nil, nil
+	for _, w := range m.watched {
+		w.file.Close()
+	}
+	for _, tensor := range m.replaced {
+		tensor.in.drop()
+	}
+	m.files, m.watched, m.replaced, m.noise, m.quantized = nil, nil, nil, nil, nil
 	if files == nil {
 		return nil
 	}

@@ -50,6 +50,9 @@ func (m *Model) Tensor(slice autotp.Slice) (checkpoint.Tensor, error) {
 		return m.randomTensor(slice), nil
 	}
 	tensor, ok := m.find(slice.Tensor)
+	if newer, replaced := m.replaced[slice.Tensor]; replaced {
+		tensor, ok = newer.Tensor, true
+	}
 	if !ok {
 		return tensor, fmt.Errorf("%s: the checkpoint has no tensor %s", m.dir, slice.Tensor)
 	}
@@ -98,7 +101,7 @@ func (m *Model) Check() (extra []string, err error) {
 		}
 	}
 	for _, name := range m.files.Names() {
-		if used[name] || slices.ContainsFunc(m.Graph.Unused, func(suffix string) bool { return strings.HasSuffix(name, suffix) }) {
+		if used[name] || m.isUnused(name) {
 			continue
 		}
 		if modules[topModule(name)] {
@@ -108,6 +111,10 @@ func (m *Model) Check() (extra []string, err error) {
 		extra = append(extra, name)
 	}
 	return extra, nil
+}
+
+func (m *Model) isUnused(name string) bool {
+	return slices.ContainsFunc(m.Graph.Unused, func(suffix string) bool { return strings.HasSuffix(name, suffix) })
 }
 
 // storedNames returns the tensors of the checkpoint that a slice is read from.

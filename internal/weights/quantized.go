@@ -138,7 +138,7 @@ type holding struct {
 func (m *Model) holding(role Role, slice autotp.Slice) (h holding) {
 	stored := m.quantized[slice.Tensor]
 	if stored == nil {
-		h.format, h.group = m.precision.format(role, m.storedFormat(slice))
+		h.format, h.group = m.precision.format(role, m.storedFormat(role, slice))
 		return h
 	}
 	h.format, h.group = m.precision.format(role, stored.Format())

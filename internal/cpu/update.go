@@ -1,0 +1,93 @@
+package cpu
+
+import (
+	"slices"
+
+	"github.com/cleave/cleave/autotp"
+	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/weights"
+)
+
+// A Change is new weights beside the running ones. Nothing is different until Commit, which cannot
+// fail. It has to be closed, committed or not.
+type Change interface {
+	// Bytes is the most memory that Prepare takes.
+	Bytes() int64
+	Prepare() error
+	Commit()
+	Close()
+}
+
+// An update packs again the products that depend on a replaced tensor.
+type update struct {
+	*Backend
+	source *weights.Update
+	stale  []*product
+	packed []placed
+	norms  map[*norm]cpukernels.Norm
+}
+
+// OpenUpdate returns the change to the weights in a checkpoint folder.
+func (b *Backend) OpenUpdate(dir string) (Change, error) {
+	source, err := b.held.model.OpenUpdate(dir)
+	if err != nil {
+		return nil, err
+	}
+	u := &update{Backend: b, source: source, norms: map[*norm]cpukernels.Norm{}}
+	for _, p := range b.held.products {
+		if source.Changes(p.sources(source.Model)) {
+			u.stale = append(u.stale, p)
+		}
+	}
+	return u, nil
+}
+
+// sources returns all that packing the product reads.
+func (p *product) sources(model *weights.Model) []autotp.Slice {
+	sources := slices.Concat(p.Parts, model.ImportanceSources(p.Matrix))
+	for _, bias := range p.biases {
+		if bias != nil {
+			sources = append(sources, *bias)
+		}
+	}
+	return sources
+}
+
+func (u *update) Bytes() int64 { return packedBytes(u.source.Model, u.stale) }
+
+func (u *update) Prepare() (err error) {
+	var entangled []autotp.Slice
+	for _, p := range u.stale {
+		sources := p.sources(u.source.Model)
+		if err := u.source.RequireIntact(sources); err != nil {
+			return err
+		}
+		if slices.ContainsFunc(sources, func(s autotp.Slice) bool { return s.Tensor != sources[0].Tensor }) {
+			entangled = append(entangled, sources...)
+		}
+	}
+	for _, n := range u.Backend.norms {
+		if u.norms[n], err = n.read(u.source.Model, u.source.Changes); err != nil {
+			return err
+		}
+	}
+	if u.packed, err = u.pack(u.source.Model, u.stale, func(int64) { u.source.Release() }); err != nil {
+		return err
+	}
+	return u.source.Keep(entangled)
+}
+
+func (u *update) Commit() {
+	for i, p := range u.stale {
+		p.placed, u.packed[i] = u.packed[i], p.placed
+	}
+	for n, vectors := range u.norms {
+		n.Norm = vectors
+	}
+	u.source.Commit()
+}
+
+func (u *update) Close() {
+	freeAll(u.packed)
+	u.source.Close()
+}

@@ -1,0 +1,78 @@
+"""Write LoRA adapters for some conformance models, each with the log-probabilities that peft gives."""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from safetensors.torch import load_file, save_file
+from transformers import AutoModelForCausalLM
+
+HERE = Path(__file__).parent
+MODELS = HERE / "../conformance/models"
+CASES: dict[str, dict[str, Any]] = {
+    "llama-gqa": {
+        "target_modules": ["q_proj", "v_proj", "o_proj", "up_proj", "down_proj", "lm_head"],
+        "use_rslora": True,
+        # Both rank patterns match one layer, and "proj" is the whole last name of none.
+        "rank_pattern": {"layers.1.self_attn.v_proj": 1, "v_proj": 5, "proj": 7},
+        "alpha_pattern": {r"^model.layers.0.mlp.\w+": 1.5},
+    },
+    "gpt2": {"target_modules": ["c_attn", "c_proj", "c_fc"], "fan_in_fan_out": True},
+    "bloom": {"target_modules": ["query_key_value", "dense", "lm_head"]},
+    "phi3": {"target_modules": ["qkv_proj", "gate_up_proj"], "layers_to_transform": [1]},
+}
+
+
+def load(folder: Path) -> Any:
+    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+
+
+def write_answers(name: str, model: Any) -> None:
+    ids = json.loads((MODELS / name / "expected.json").read_text())["ids"]
+    with torch.no_grad():
+        logprobs = model(torch.tensor([ids])).logits[0, :-1].log_softmax(-1)[range(len(ids) - 1), ids[1:]]
+    answers = {"ids": ids, "logprobs": [round(x, 5) for x in logprobs.tolist()]}
+    (HERE / name / "expected.json").write_text(json.dumps(answers) + "\n")
+
+
+def make(name: str, settings: dict[str, Any]) -> None:
+    model = get_peft_model(load(MODELS / name), LoraConfig(r=3, lora_alpha=4, **settings))
+    for key, parameter in model.named_parameters():
+        if "lora_B" in key:
+            parameter.data.normal_(std=0.05)
+    if name == "phi3":  # the other file format, and another dtype
+        model.to(torch.bfloat16)
+    model.peft_config["default"].base_model_name_or_path = name
+    model.save_pretrained(HERE / name, safe_serialization=name != "phi3", save_embedding_layers=False)
+    (HERE / name / "README.md").unlink()
+    write_answers(name, PeftModel.from_pretrained(load(MODELS / name), HERE / name).eval())
+
+
+def make_for_experts(name: str) -> None:
+    """transformers 5 has no module for each expert, so the answers come from merged weights."""
+    weights = {key: value.float() for key, value in load_file(MODELS / name / "model.safetensors").items()}
+    adapter = {}
+    for key, weight in weights.items():
+        if key.endswith(("w3.weight", "w2.weight")):
+            a, b = 0.1 * torch.randn(2, weight.shape[1]), 0.1 * torch.randn(weight.shape[0], 2)
+            module = "base_model.model." + key.removesuffix(".weight")
+            adapter[module + ".lora_A.weight"], adapter[module + ".lora_B.weight"] = a, b
+            weight += 2 * b @ a
+    config = LoraConfig(r=2, lora_alpha=4, target_modules=["w2", "w3"])
+    config.save_pretrained(HERE / name)
+    save_file(adapter, HERE / name / "adapter_model.safetensors")
+    with tempfile.TemporaryDirectory() as merged:
+        shutil.copy(MODELS / name / "config.json", merged)
+        save_file(weights, f"{merged}/model.safetensors", {"format": "pt"})
+        write_answers(name, load(Path(merged)))
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    for case, case_settings in CASES.items():
+        make(case, case_settings)
+    make_for_experts("mixtral")

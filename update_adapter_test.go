@@ -1,0 +1,125 @@
+package cleave_test
+
+import (
+	"errors"
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/cleave/cleave"
+	"github.com/cleave/cleave/internal/checkpoint"
+	"github.com/cleave/cleave/internal/testmodel"
+)
+
+const adaptersDir = "testdata/adapters/"
+
+func TestAdaptersMatchPEFT(t *testing.T) {
+	for _, name := range []string{"llama-gqa", "gpt2", "bloom", "phi3", "mixtral"} {
+		t.Run(name, func(t *testing.T) {
+			dir, want, base := conformanceDir+name, testmodel.ReadAnswers(t, adaptersDir+name), testmodel.ReadAnswers(t, conformanceDir+name)
+			if testmodel.MaxError(base.Logprobs, want.Logprobs) < 0.05 {
+				t.Fatal("the adapter is too weak to test")
+			}
+			options := cleave.Options{Adapter: adaptersDir + name, Threads: 1, DType: "fp32"}
+			for _, options.Ranks = range []int{1, 3, 8} {
+				if off := testmodel.MaxError(scoreOnce(t, dir, options, want.IDs), want.Logprobs); off > 1e-3 {
+					t.Errorf("%d ranks are off by up to %v", options.Ranks, off)
+				}
+			}
+			options.Ranks = 3
+			for _, options.DType = range []string{"bf16", "int8", "int4"} {
+				if off := testmodel.TrimmedRMS(scoreOnce(t, dir, options, want.IDs), want.Logprobs); off > base.MaxRMSError[options.DType] {
+					t.Errorf("%s has an RMS error of %v", options.DType, off)
+				}
+			}
+			options.Deterministic = true
+			many := scoreOnce(t, dir, options, want.IDs)
+			if options.Ranks = 1; !sameBits(many, scoreOnce(t, dir, options, want.IDs)) {
+				t.Error("deterministic bits depend on the rank count")
+			}
+		})
+	}
+}
+
+func TestAnAdapterOutlivesUpdatesAndUnloadsWithoutATrace(t *testing.T) {
+	const source, adapter = conformanceDir + "llama-gqa", adaptersDir + "llama-gqa"
+	ids, trained := testmodel.ReadAnswers(t, source).IDs, readTensors(t, source).trained(t, 1, "").save(t, source)
+	for _, dtype := range []string{"bf16", "int4"} {
+		options := cleave.Options{Ranks: 3, Threads: 1, DType: dtype}
+		model := open(t, source, options)
+		requireFresh := func(err error, dir, adapter string) {
+			t.Helper()
+			must(t, err)
+			if options.Adapter = adapter; !sameBits(score(t, model, ids), scoreOnce(t, dir, options, ids)) {
+				t.Errorf("%s differs from a fresh load", dtype)
+			}
+		}
+		requireFresh(model.UnloadAdapter(t.Context()), source, "")
+		requireFresh(model.LoadAdapter(t.Context(), adapter), source, adapter)
+		requireFresh(model.UnloadAdapter(t.Context()), source, "")
+		requireFresh(model.LoadAdapter(t.Context(), adapter), source, adapter)
+		copied := testmodel.Merge(t, adapter)
+		requireFresh(errors.Join(model.LoadAdapter(t.Context(), copied), os.RemoveAll(copied)), source, adapter)
+		requireFresh(model.Update(t.Context(), trained), trained, adapter)
+		requireFresh(model.UnloadAdapter(t.Context()), trained, "")
+	}
+}
+
+func TestABadAdapterLeavesTheOldOneServing(t *testing.T) {
+	const (
+		source, adapter = conformanceDir + "llama-gqa", adaptersDir + "llama-gqa"
+		file, layer     = "adapter_model.safetensors", "base_model.model.model.layers.0.self_attn.q_proj"
+	)
+	ids := testmodel.ReadAnswers(t, source).IDs
+	model := open(t, source, cleave.Options{Ranks: 2, Threads: 1, Adapter: adapter})
+	want := score(t, model, ids)
+	configured := func(changes map[string]any) string {
+		dir, config := testmodel.Merge(t, adapter), readConfig(t, adapter, "adapter_config.json")
+		maps.Copy(config, changes)
+		testmodel.WriteJSON(t, filepath.Join(dir, "adapter_config.json"), config)
+		return dir
+	}
+	spoiled := func(spoil func(all tensors, a checkpoint.Tensor)) string {
+		dir := testmodel.Merge(t, adapter)
+		must(t, os.Rename(filepath.Join(dir, file), filepath.Join(dir, "model.safetensors")))
+		all := readTensors(t, dir)
+		spoil(all, all[layer+".lora_A.weight"])
+		all.writeFile(t, filepath.Join(dir, file))
+		return dir
+	}
+	added := func(name string) string {
+		return spoiled(func(all tensors, a checkpoint.Tensor) { a.Name = name; all[name] = a })
+	}
+	cut, absent := testmodel.Merge(t, adapter), testmodel.Merge(t, adapter)
+	must(t, errors.Join(os.Truncate(filepath.Join(cut, file), 100), os.Remove(filepath.Join(absent, file))))
+	for cause, dir := range map[string]string{
+		"adapter_config.json":           t.TempDir(),
+		"found neither":                 absent,
+		filepath.Join(cut, file):        cut,
+		"use_dora is true":              configured(map[string]any{"use_dora": true}),
+		`peft_type is "IA3"`:            configured(map[string]any{"peft_type": "IA3"}),
+		`init_lora_weights is "pissa"`:  configured(map[string]any{"init_lora_weights": "pissa"}),
+		"modules_to_save":               configured(map[string]any{"modules_to_save": []string{"norm"}}),
+		"next_years_trick":              configured(map[string]any{"next_years_trick": 2}),
+		"a rank of 0":                   configured(map[string]any{"r": 0}),
+		"has shape [3 96]":              configured(map[string]any{"r": 4}),
+		`pattern "("`:                   configured(map[string]any{"alpha_pattern": map[string]int{"(": 1}}),
+		"lora_magnitude_vector":         added(layer + ".lora_magnitude_vector"),
+		"no linear layer model.norm":    added("base_model.model.model.norm.lora_A.weight"),
+		"no linear layer embed_tokens":  added("embed_tokens.lora_A.weight"),
+		"q_proj.lora_A.weight is miss":  spoiled(func(all tensors, a checkpoint.Tensor) { delete(all, a.Name) }),
+		"q_proj.lora_A.weight has a Na": spoiled(func(_ tensors, a checkpoint.Tensor) { copy(a.Data, "\xff\xff\xff\x7f") }),
+	} {
+		if err := model.LoadAdapter(t.Context(), dir); !errors.Is(err, cleave.ErrBadUpdate) || !strings.Contains(err.Error(), cause) {
+			t.Errorf("want %q, got %v", cause, err)
+		}
+	}
+	if !sameBits(score(t, model, ids), want) {
+		t.Error("the weights changed")
+	}
+	if _, err := cleave.Open(t.Context(), source, cleave.Options{Adapter: adaptersDir + "gpt2"}); !errors.Is(err, cleave.ErrBadUpdate) {
+		t.Errorf("Open with another model's adapter: %v", err)
+	}
+}

@@ -35,6 +35,7 @@ func newServeCommand() *cobra.Command {
 	flags.StringVar(&options.Name, "served-model-name", "", "the model's `name` in responses (default that of --model)")
 	flags.Int64Var(&options.MaxBodyBytes, "max-body-bytes", 4<<20, "largest request body; a larger one gets 413")
 	flags.IntVar(&options.MaxQueue, "max-queue", 256, "most completions running or waiting; more get 429")
+	flags.StringVar(&options.UpdateDir, "update-dir", "", "turn on the routes that load weights and adapters, from below this `folder`")
 	flags.Var((*seconds)(&options.DrainTimeout), "drain-timeout", "how long open requests may go on after SIGTERM")
 
 	command.RunE = func(command *cobra.Command, _ []string) error {
@@ -48,6 +49,9 @@ func newServeCommand() *cobra.Command {
 			return usagef("--host is empty")
 		case flags.Changed("api-key") && options.APIKey == "":
 			return usagef("--api-key is empty")
+		}
+		if info, err := os.Stat(options.UpdateDir); flags.Changed("update-dir") && (err != nil || !info.IsDir()) {
+			return usagef("--update-dir %q is not a folder", options.UpdateDir)
 		}
 		options.Name, options.APIKey = cmp.Or(options.Name, model.name), cmp.Or(options.APIKey, os.Getenv(apiKeyVariable))
 		return serve(command, &model, net.JoinHostPort(*host, strconv.Itoa(*port)), options)

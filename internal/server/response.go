@@ -118,6 +118,9 @@ func (s *Server) explain(err error) *apiError {
 	if errors.Is(err, context.Canceled) {
 		return errClientGone
 	}
+	if errors.Is(err, cleave.ErrBadUpdate) { // whatever else it is too
+		return refuse(http.StatusBadRequest, "bad_update", "%v", err)
+	}
 	for kind, code := range clientErrors {
 		if errors.Is(err, kind) {
 			return refuse(http.StatusBadRequest, code, "%v", err)

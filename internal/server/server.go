@@ -26,6 +26,8 @@ type Options struct {
 	MaxQueue     int
 	// DrainTimeout is how long open requests may go on once the server has to stop.
 	DrainTimeout time.Duration
+	// UpdateDir, if set, turns on the routes that change the weights. They read only below it.
+	UpdateDir string
 }
 
 // clientTimeout is how long a client may take to send a request, or to take a piece of the response.
@@ -53,6 +55,9 @@ func New(model *cleave.Model, options Options) *Server {
 	s.route(http.MethodGet, "/v1/models/{name...}", s.getModel)
 	s.route(http.MethodPost, "/v1/completions", s.completeText)
 	s.route(http.MethodPost, "/v1/chat/completions", s.completeChat)
+	if options.UpdateDir != "" {
+		s.routeUpdates()
+	}
 	s.route("", "/", func(_ *response, r *http.Request) error {
 		return refuse(http.StatusNotFound, "unknown_url", "there is no route %.200q", r.URL.Path)
 	})

@@ -108,7 +108,7 @@ func (m *Model) request(prompt Prompt, d Decoding) (engine.Request, error) {
 		Rules: engine.Rules{
 			RepetitionPenalty: float32(d.RepetitionPenalty), NoRepeatNGram: d.NoRepeatNGramSize,
 			MinNewTokens: cmp.Or(d.MinNewTokens, m.defaults.minLength-len(ids)),
-			Suppress:     m.defaults.suppress, SuppressFirst: m.defaults.suppressFirst,
+			Suppress:     m.defaults.suppress, SuppressFirst: m.defaults.suppressFirst, Renormalize: m.defaults.renormalize,
 		},
 		Beams: engine.Beams{Count: d.NumBeams, LengthPenalty: d.LengthPenalty, EarlyStopping: earlyStoppings[d.EarlyStopping]},
 	}

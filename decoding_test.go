@@ -2,6 +2,7 @@ package cleave_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"math"
 	"path/filepath"
@@ -120,7 +121,7 @@ func TestLengthLimits(t *testing.T) {
 
 func TestErrorsCanBeToldApart(t *testing.T) {
 	dir := testmodel.Merge(t, conformanceDir+"gpt2")
-	testmodel.WriteJSON(t, filepath.Join(dir, "generation_config.json"), map[string]any{"typical_p": 0.5})
+	testmodel.WriteJSON(t, filepath.Join(dir, "generation_config.json"), json.RawMessage(`{"typical_p": 0.5, "top_k": 50.0}`))
 	model, one := open(t, dir, cleave.Options{Ranks: 2}), cleave.Prompt{IDs: []int{1}}
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()

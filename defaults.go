@@ -18,6 +18,7 @@ type defaults struct {
 	decoding                     Decoding
 	bos                          *int
 	eos, suppress, suppressFirst []int
+	renormalize                  bool
 	minLength                    int
 	// unsupported are the errors of settings that we do not implement, for any decoding and for sampling.
 	unsupported, unsupportedInSampling error
@@ -93,11 +94,17 @@ func (r *repository) readDefaults(ctx context.Context) (defaults, error) {
 		BOS               *int              `json:"bos_token_id"`
 		EOS               oneOrMany[int]    `json:"eos_token_id"`
 		Suppress          []int             `json:"suppress_tokens"`
+		Renormalize       bool              `json:"renormalize_logits"`
 		SuppressFirst     []int             `json:"begin_suppress_tokens"`
 	}{Temperature: 1, TopK: 50, TopP: 1, RepetitionPenalty: 1, NumBeams: 1, LengthPenalty: 1}
 	var values map[string]any
-	if err := cmp.Or(jsonfile.Read(path, &file), jsonfile.Read(path, &values)); err != nil {
+	if err := jsonfile.Read(path, &values); err != nil {
 		return defaults{}, err
+	}
+	// Encoding the values again turns Python's 50.0 into an integer.
+	data, err := json.Marshal(values)
+	if err = cmp.Or(err, json.Unmarshal(data, &file)); err != nil {
+		return defaults{}, fmt.Errorf("%s: %w", path, err)
 	}
 	d := defaults{
 		decoding: Decoding{
@@ -106,7 +113,7 @@ func (r *repository) readDefaults(ctx context.Context) (defaults, error) {
 			RepetitionPenalty: file.RepetitionPenalty, NoRepeatNGramSize: file.NoRepeatNGramSize,
 			NumBeams: file.NumBeams, LengthPenalty: file.LengthPenalty,
 		},
-		bos: file.BOS, eos: file.EOS, suppress: file.Suppress, suppressFirst: file.SuppressFirst, minLength: file.MinLength,
+		bos: file.BOS, eos: file.EOS, suppress: file.Suppress, suppressFirst: file.SuppressFirst, minLength: file.MinLength, renormalize: file.Renormalize,
 		unsupported: refuseAny(path, values, unimplemented), unsupportedInSampling: refuseAny(path, values, unimplementedInSampling),
 	}
 	if file.EarlyStopping != nil {

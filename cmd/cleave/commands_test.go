@@ -68,6 +68,14 @@ func TestEverySourceAndBatchSizeGivesTheSameLines(t *testing.T) {
 	}
 }
 
+func TestAWordAfterASwitchIsItsValue(t *testing.T) {
+	generate := []string{"generate", "-m", tinyModel("gpt2"), "--ids", "1,2,3", "--num-beams", "2"}
+	got := succeed(t, "", append(generate, "--do_sample", "False", "--early-stopping", "never")...)
+	if want := succeed(t, "", append(generate, "--early-stopping=never")...); got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 func TestScoreAndTokenizeAgreeOnIDs(t *testing.T) {
 	type line struct {
 		IDs      []int

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -100,10 +101,6 @@ type task func(ctx context.Context, index int, prompt cleave.Prompt, print func(
 func runInOrder(ctx context.Context, inputs iter.Seq2[prompts.Entry, error], parallel int, run task) error {
 	// Room for many pieces, so that a task seldom waits for its turn to print.
 	const pieces, lookahead = 256, 4
-	type result struct {
-		output chan string
-		err    error
-	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	results, slots := make(chan *result, lookahead*parallel), make(chan struct{}, parallel)
@@ -130,24 +127,35 @@ func runInOrder(ctx context.Context, inputs iter.Seq2[prompts.Entry, error], par
 			index++
 		}
 	}()
-	for {
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case r, more := <-results:
-			if !more {
-				return context.Cause(ctx)
-			}
-			for piece := range r.output {
-				if _, err := os.Stdout.WriteString(piece); err != nil {
-					return err
-				}
-			}
-			if r.err != nil {
-				return r.err
+	// A write blocks while stdout's reader is stalled, and a signal has to end the command even then.
+	written := make(chan error, 1)
+	go func() { written <- writeInOrder(results) }()
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case err := <-written:
+		return cmp.Or(err, context.Cause(ctx))
+	}
+}
+
+// A result is a task's output, and its error once the output is closed.
+type result struct {
+	output chan string
+	err    error
+}
+
+func writeInOrder(results <-chan *result) error {
+	for r := range results {
+		for piece := range r.output {
+			if _, err := os.Stdout.WriteString(piece); err != nil {
+				return err
 			}
 		}
+		if r.err != nil {
+			return r.err
+		}
 	}
+	return nil
 }
 
 func send[T any](ctx context.Context, to chan<- T, value T) bool {

@@ -89,6 +89,30 @@ func interruptible() context.Context {
 	return ctx
 }
 
+// joinOptionalValues reads "--do-sample False" as "--do-sample=False". The word would otherwise turn
+// the flag on and become a prompt.
+func joinOptionalValues(root *cobra.Command, args []string) []string {
+	command, _, err := root.Find(args)
+	if err != nil || command.Name() == "launch" { // whose arguments belong to another program
+		return args
+	}
+	var joined []string
+	for i := 0; i < len(args); i++ {
+		if args[i] == "--" {
+			return append(joined, args[i:]...)
+		}
+		joined = append(joined, args[i])
+		name, isLong := strings.CutPrefix(args[i], "--")
+		if flag := command.Flags().Lookup(name); isLong && flag != nil && flag.NoOptDefVal != "" && i+1 < len(args) {
+			if value := strings.ToLower(args[i+1]); value == "true" || value == "false" || value == "never" && flag.Value.Type() == "string" {
+				joined[len(joined)-1] += "=" + value
+				i++
+			}
+		}
+	}
+	return joined
+}
+
 func run(ctx context.Context, args []string) (status int) {
 	root, parsed := newRootCommand(), false
 	root.PersistentPreRunE = func(command *cobra.Command, _ []string) error {
@@ -96,7 +120,7 @@ func run(ctx context.Context, args []string) (status int) {
 		parsed = err == nil
 		return cmp.Or(err, skipOnFollower(command))
 	}
-	root.SetArgs(args)
+	root.SetArgs(joinOptionalValues(root, args))
 	command, err := root.ExecuteContextC(ctx)
 	if err == nil || errors.Is(err, cleave.ErrFollower) {
 		return 0

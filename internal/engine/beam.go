@@ -83,10 +83,13 @@ func (b *beamSearch) consume(s *scheduler, seq *sequence, _ int, row logits) {
 	default:
 		top = s.sampler.best(scores, len(scores))
 	}
+	if b.Renormalize && len(top) > 0 {
+		offset = b.logSum(s, scores, top)
+	}
 	for _, c := range top {
 		e := extension{from: from, id: c.id, score: from.score + (c.score - offset), logprob: row.logprob(c.id)}
 		if e.key = e.score; b.Sampling != nil {
-			e.score = from.score + c.score/float32(b.Sampling.Temperature)
+			e.score = from.score + (c.score/float32(b.Sampling.Temperature) - offset)
 			e.key = e.score - float32(math.Log(b.random.ExpFloat64()))
 		}
 		b.extensions = append(b.extensions, e)
@@ -94,6 +97,15 @@ func (b *beamSearch) consume(s *scheduler, seq *sequence, _ int, row logits) {
 	if b.waiting--; b.waiting == 0 {
 		b.advance(s.pages)
 	}
+}
+
+// logSum is what makes the scores of the tokens that are still allowed log-probabilities again.
+func (b *beamSearch) logSum(s *scheduler, scores []float32, top []candidate) float32 {
+	if b.Sampling != nil {
+		return float32(float64(top[0].score)/b.Sampling.Temperature + math.Log(b.Sampling.mass(top)))
+	}
+	_, logSum := s.runner.LogSumExp(scores)
+	return float32(logSum)
 }
 
 func (b *beamSearch) advance(pages *pages) {

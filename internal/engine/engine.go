@@ -158,6 +158,7 @@ func (e *Engine) enqueue(ctx context.Context, j *job) error {
 func (e *Engine) submit(ctx context.Context, j *job) iter.Seq2[Output, error] {
 	return func(yield func(Output, error) bool) {
 		defer j.cancelled.Store(true)
+		j.observer, _ = ctx.Value(observerKey{}).(Observer)
 		err := e.enqueue(ctx, j)
 		for err == nil {
 			select {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"errors"
 	"math"
 	"sync"
@@ -30,11 +31,23 @@ type Alternative struct {
 	Logprob float32
 }
 
+// An Observer sees each Output of a request on the engine's thread, at the moment that it is made.
+// The request's reader may get several at once, and later, so a benchmark cannot time them there.
+type Observer func(Output)
+
+type observerKey struct{}
+
+// WithObserver returns a context whose requests report to observer.
+func WithObserver(ctx context.Context, observer Observer) context.Context {
+	return context.WithValue(ctx, observerKey{}, observer)
+}
+
 // A job is a request inside the engine.
 type job struct {
 	sequences []*sequence
 	// consume takes the logits that follow token `position` of a sequence.
-	consume func(s *scheduler, seq *sequence, position int, row logits)
+	consume  func(s *scheduler, seq *sequence, position int, row logits)
+	observer Observer
 	// exclusive, if set, is all that the job does.
 	exclusive func() error
 	// done is for the engine's goroutine alone.
@@ -49,6 +62,9 @@ type job struct {
 }
 
 func (j *job) emit(more Output) {
+	if j.observer != nil {
+		j.observer(more)
+	}
 	j.mu.Lock()
 	j.output = Output{append(j.output.IDs, more.IDs...), append(j.output.Logprobs, more.Logprobs...), append(j.output.Top, more.Top...), more.Finish}
 	j.mu.Unlock()

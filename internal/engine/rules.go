@@ -20,6 +20,8 @@ type Rules struct {
 	MinNewTokens int
 	// Suppress is never chosen, and SuppressFirst not as the first new token.
 	Suppress, SuppressFirst []int
+	// Renormalize makes the changed scores log-probabilities again, which matters only to beams.
+	Renormalize bool
 }
 
 func (r *Rules) penalizes() bool { return r.RepetitionPenalty != 0 && r.RepetitionPenalty != 1 }

@@ -10,6 +10,7 @@ import (
 	"io"
 	"iter"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
@@ -33,6 +34,8 @@ var (
 	errTooLarge = fmt.Errorf("more than %d bytes in one prompt", MaxBytes)
 )
 
+var objectStart = regexp.MustCompile(`^\{\s*"`)
+
 func checkText(text []byte) error {
 	if !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
 		return errEncoding
@@ -55,7 +58,7 @@ func Whole(r io.Reader, name string) (Entry, error) {
 }
 
 // Lines yields a prompt for each line that is not blank, without the white space around it. The
-// file is JSON Lines if its name says so or if its first line is a JSON object.
+// file is JSON Lines if its name says so or if its first line starts like a JSON object.
 func Lines(r io.Reader, name string) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
 		scanner := bufio.NewScanner(textfile.NewReader(r))
@@ -69,7 +72,7 @@ func Lines(r io.Reader, name string) iter.Seq2[Entry, error] {
 			if len(line) == 0 {
 				continue
 			}
-			isJSON = isJSON || !found && line[0] == '{' && jsonfile.Unmarshal(line, new(any)) == nil
+			isJSON = isJSON || !found && objectStart.Match(line)
 			entry, err := Entry{Text: string(line)}, checkText(line)
 			if found = true; isJSON && err == nil {
 				entry, err = parseJSON(line)

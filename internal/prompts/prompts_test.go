@@ -46,6 +46,7 @@ func TestErrorsNameTheLine(t *testing.T) {
 		"a\x00b\x00":                      "f:1: not UTF-8",
 		`{"prompt": "a"}` + "\n\n{":       "f:3: not one JSON value",
 		`{"prompt": "a"}` + "\n{}":        "f:2: want a string",
+		`{"prompt": "a",}`:                "f:1: not one JSON value",
 		`{"question": "a"}`:               "f:1: want a string",
 		`{"ids": [1]}` + "\n[1.5]":        "f:2: want a string",
 		`{"ids": [1]}` + "\n[null, 1, 2]": "f:2: want a string",

@@ -42,8 +42,9 @@ def random_case(model: Any, tokenizer: Any) -> dict[str, Any]:
         "no_repeat_ngram_size": [1, 2],
         "min_length": [len(prompt) + 5],
         "min_new_tokens": [4],
+        "renormalize_logits": [True],
     }.items():
-        if random.random() < 0.2:
+        if random.random() < 0.3:
             config[key] = random.choice(values)
     # Take what ends or bars a sequence from what the model would say, so that it matters.
     free = generate(model, tokenizer, prompt, config)

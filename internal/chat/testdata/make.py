@@ -10,7 +10,7 @@ HERE = Path(__file__).parent
 TOKENS = {"bos_token": "<|startoftext|>", "eos_token": "<|endoftext|>", "pad_token": "<|padding|>"}
 AWKWARD = ' \x1f\t<b>"é" & \\n {{ x }}\r\n\u2028\x01 日本 😀\u00a0\n'
 THOUGHT = "<think>\nhm\n</think>\n\nFour."
-CONVERSATIONS = [
+CONVERSATIONS: list[list[tuple[str, ...]]] = [
     [("user", "Hello")],
     [("system", " Be kind. "), ("user", "2+2?"), ("assistant", THOUGHT), ("user", " Sure?\n")],
     [("user", ""), ("assistant", THOUGHT)],

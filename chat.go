@@ -4,7 +4,6 @@ import (
 	"fmt"
 
 	"github.com/cleave/cleave/internal/chat"
-	"github.com/cleave/cleave/internal/tokenizer"
 )
 
 // A Message is one turn of a conversation. See Prompt.Messages.
@@ -14,16 +13,6 @@ type Message struct {
 	Content string `json:"content"`
 	// Name is the speaker's, for the templates that show one.
 	Name string `json:"name,omitempty"`
-}
-
-func loadTemplate(t *tokenizer.Tokenizer, dir, override string) (*chat.Template, error) {
-	tokens := map[string]string{} // a tokenizer's class may supply these two where its files do not
-	for name, find := range map[string]func() (int, bool){"bos_token": t.BOS, "eos_token": t.EOS} {
-		if id, ok := find(); ok {
-			tokens[name] = t.Decode([]int{id}, false)
-		}
-	}
-	return chat.Load(dir, override, tokens)
 }
 
 // encodeChat adds no special tokens, as the template writes those that the model expects.

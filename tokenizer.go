@@ -51,7 +51,7 @@ func (r *repository) fetchTokenizer(ctx context.Context) (load func() (*Tokenize
 		if err != nil {
 			return nil, err
 		}
-		template := func() (*chat.Template, error) { return loadTemplate(inner, r.Dir(), r.options.ChatTemplate) }
+		template := func() (*chat.Template, error) { return chat.Load(r.Dir(), r.options.ChatTemplate, inner.NamedTokens()) }
 		return &Tokenizer{inner, sync.OnceValues(template)}, nil
 	}), r.Fetch(ctx, names...)
 }

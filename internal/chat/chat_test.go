@@ -38,10 +38,9 @@ func TestLoad(t *testing.T) {
 		files map[string]string
 		want  string
 	}{
-		"a string":        {map[string]string{config: `{"chat_template": "{{ unk_token }}", "unk_token": {"content": "?"}}`}, "?"},
+		"a string":        {map[string]string{config: `{"chat_template": "{{ unk_token }}"}`}, "?"},
 		"a list":          {map[string]string{config: `{"chat_template": [{"name": "default", "template": "a"}, {"name": "rag", "template": "b"}]}`}, "a"},
 		"the file wins":   {map[string]string{config: `{"chat_template": "a"}`, File: "b\r\nc\r\n"}, "b\nc"},
-		"the older map":   {map[string]string{"special_tokens_map.json": `{"pad_token": "_"}`, File: "{{ pad_token }}"}, "_"},
 		"none":            {map[string]string{config: `{"chat_template": null}`}, "error: " + ErrNoTemplate.Error()},
 		"a number":        {map[string]string{config: `{"chat_template": 1}`}, "error: want a string"},
 		"an unclosed tag": {map[string]string{File: "\n{{ 'a }}"}, "error: " + File + ": chat template: the tag on line 2"},
@@ -54,7 +53,7 @@ func TestLoad(t *testing.T) {
 					t.Fatal(err)
 				}
 			}
-			template, err := Load(dir, "", nil)
+			template, err := Load(dir, "", map[string]string{"unk_token": "?"})
 			if err == nil {
 				got, err = template.Render([]Message{{Role: "user"}}, true)
 			}

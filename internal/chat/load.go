@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"path/filepath"
-	"strings"
 
 	"github.com/cleave/cleave/internal/jsonfile"
 	"github.com/cleave/cleave/internal/textfile"
@@ -21,15 +19,13 @@ const maxTemplateBytes = 4 << 20
 // ErrNoTemplate marks a model that came without a template.
 var ErrNoTemplate = errors.New("the model has no chat template")
 
-// Load reads the template of the tokenizer in dir or, if override is set, that file. The tokens, by
-// names such as bos_token, win over those in the tokenizer's files.
+// Load reads the template of the tokenizer in dir or, if override is set, that file. It may use the
+// tokens by their names, such as bos_token.
 func Load(dir, override string, tokens map[string]string) (*Template, error) {
 	configPath := filepath.Join(dir, "tokenizer_config.json")
 	config := map[string]json.RawMessage{}
-	for _, path := range []string{filepath.Join(dir, "special_tokens_map.json"), configPath} {
-		if err := jsonfile.Read(path, &config); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, err
-		}
+	if err := jsonfile.Read(configPath, &config); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
 	}
 	path := override
 	if path == "" {
@@ -44,9 +40,7 @@ func Load(dir, override string, tokens map[string]string) (*Template, error) {
 	if err != nil {
 		return nil, err
 	}
-	all := specialTokens(config)
-	maps.Copy(all, tokens)
-	template, err := compile(source, all)
+	template, err := compile(source, tokens)
 	if err != nil {
 		return nil, fmt.Errorf("%s: chat template: %w", path, err)
 	}
@@ -69,15 +63,4 @@ func defaultTemplate(path string, value json.RawMessage) (string, error) {
 		return "", fmt.Errorf("%w; give one with --chat-template", ErrNoTemplate)
 	}
 	return source, nil
-}
-
-func specialTokens(config map[string]json.RawMessage) map[string]string {
-	tokens := map[string]string{}
-	for name, value := range config {
-		var token struct{ Content string }
-		if strings.HasSuffix(name, "_token") && (json.Unmarshal(value, &token.Content) == nil || json.Unmarshal(value, &token) == nil) && token.Content != "" {
-			tokens[name] = token.Content
-		}
-	}
-	return tokens
 }

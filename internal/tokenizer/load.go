@@ -187,6 +187,12 @@ func build(s *spec, k class, c *config) (*Tokenizer, error) {
 		return t.added.id(c.token(name))
 	}
 	t.bos, t.eos = idOf("bos_token"), idOf("eos_token")
+	t.named = map[string]string{}
+	for _, token := range c.named {
+		if token.Content != "" {
+			t.named[token.name] = token.Content
+		}
+	}
 	if offByDefault(c.AddBOS) && t.bos != noToken {
 		t.template.before = []int{t.bos}
 	}

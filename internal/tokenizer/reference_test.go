@@ -72,9 +72,8 @@ func TestEqualsTransformers(t *testing.T) {
 		if len(lines) != 1+len(texts) {
 			t.Fatalf("%d lines for %d strings", len(lines), len(texts))
 		}
-		bos, _ := tok.BOS()
 		eos, _ := tok.EOS()
-		if got := fmt.Sprint(tok.Size(), bos, eos); got != lines[0] {
+		if got := fmt.Sprint(tok.Size(), tok.bos, eos); got != lines[0] {
 			t.Fatalf("size, BOS and EOS are %s, want %s", got, lines[0])
 		}
 		failures := 0

@@ -8,6 +8,7 @@ package tokenizer
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -23,6 +24,7 @@ type Tokenizer struct {
 	template      template
 	infill        *infill
 	bos, eos      int // noToken when there is none
+	named         map[string]string
 }
 
 const noToken = -1
@@ -69,8 +71,8 @@ func (t *Tokenizer) Decode(ids []int, skipSpecial bool) string {
 	return s.Flush()
 }
 
-// BOS returns the id that begins a sequence, if the tokenizer names one.
-func (t *Tokenizer) BOS() (int, bool) { return t.bos, t.bos != noToken }
+// NamedTokens returns the text of bos_token and its like, those that only the class supplies included.
+func (t *Tokenizer) NamedTokens() map[string]string { return maps.Clone(t.named) }
 
 // EOS returns the id that ends a sequence, if the tokenizer names one.
 func (t *Tokenizer) EOS() (int, bool) { return t.eos, t.eos != noToken }

@@ -1,6 +1,9 @@
 package tokenizer
 
 import (
+	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -12,7 +15,7 @@ func TestTiny(t *testing.T) {
 	if eos, ok := tok.EOS(); !ok || eos != 2 || tok.Size() != 211 {
 		t.Errorf("EOS %d, size %d", eos, tok.Size())
 	}
-	if _, ok := tok.BOS(); ok {
+	if _, ok := tok.NamedTokens()["bos_token"]; ok {
 		t.Error("has a BOS")
 	}
 	const text = "the quick brown fox jumps over the lazy dog.\n"
@@ -87,5 +90,24 @@ func TestLongLines(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+// The wanted values are transformers' special_tokens_map.
+func TestNamedTokensIncludeThoseOfTheClass(t *testing.T) {
+	for config, want := range map[string]map[string]string{
+		`{"tokenizer_class": "GPT2Tokenizer"}`:                     {"bos_token": endOfText, "eos_token": endOfText, "unk_token": endOfText},
+		`{"tokenizer_class": "Qwen2Tokenizer", "unk_token": null}`: {"eos_token": endOfText, "pad_token": endOfText},
+		`{"tokenizer_class": "LlamaTokenizer", "pad_token": "_"}`:  {"pad_token": "_"}, // byte-level, so the class is dropped
+	} {
+		dir := t.TempDir()
+		for name, data := range map[string][]byte{specFile: mustRead(t, "testdata/tiny", specFile), configFile: []byte(config)} {
+			if err := os.WriteFile(filepath.Join(dir, name), data, 0o600); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if got := mustLoad(t, dir).NamedTokens(); !maps.Equal(got, want) {
+			t.Errorf("%s: got %v, want %v", config, got, want)
+		}
 	}
 }

@@ -16,6 +16,10 @@ const (
 	crowdedVariable  = "CLEAVE_CROWDED"
 )
 
+// ByHand is the Launcher of a job that only RANK and WORLD_SIZE describe. Some containers have
+// them set for every process.
+const ByHand = "the variables RANK and WORLD_SIZE"
+
 // maxRanks keeps a mistyped count from becoming a huge allocation or a fork bomb.
 const maxRanks = 4096
 
@@ -38,7 +42,13 @@ type dialect struct {
 
 // JobFromEnv recognises a rank started by cleave launch, DeepSpeed, torchrun, Open MPI, MPICH,
 // Intel MPI or srun. A plain shell inside a Slurm allocation is not a launched job.
-func JobFromEnv(getenv func(string) string) (job Job, launched bool, err error) {
+func JobFromEnv(lookup func(string) string) (job Job, launched bool, err error) {
+	getenv := func(name string) string {
+		if value := lookup(name); value != "-1" { // which training scripts set for "not distributed"
+			return value
+		}
+		return ""
+	}
 	d, launched := findDialect(getenv)
 	if !launched {
 		return Job{}, false, nil
@@ -89,12 +99,16 @@ func findDialect(getenv func(string) string) (dialect, bool) {
 	mpich := dialect{"MPICH or Intel MPI", either("PMI_RANK", "PALS_RANKID"), "PMI_SIZE",
 		either("MPI_LOCALRANKID", "PALS_LOCAL_RANKID"), either("MPI_LOCALNRANKS", "PALS_LOCAL_SIZE")}
 	switch {
-	case set("RANK") && set("WORLD_SIZE"):
-		if set("TORCHELASTIC_RUN_ID") {
-			torch.launcher = "torchrun"
-		} else if set(launchedVariable) {
-			torch.launcher = "cleave launch"
-		}
+	case set("TORCHELASTIC_RUN_ID"):
+		torch.launcher = "torchrun"
+	case set(launchedVariable):
+		torch.launcher = "cleave launch"
+	case !set("LOCAL_RANK") && !set("CROSS_RANK"):
+		torch.launcher = ByHand
+	}
+	underMPI := set("OMPI_COMM_WORLD_RANK") || set(mpich.localRank)
+	switch {
+	case set("RANK") && set("WORLD_SIZE") && (torch.launcher != ByHand || !underMPI):
 		return torch, true
 	case set("OMPI_COMM_WORLD_RANK"):
 		return dialect{"Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",

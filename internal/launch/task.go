@@ -90,7 +90,7 @@ func (t *task) enter() error {
 		}
 	}
 	// These would describe an enclosing job.
-	for _, name := range []string{boundVariable, crowdedVariable, "TORCHELASTIC_RUN_ID"} {
+	for _, name := range []string{boundVariable, crowdedVariable, "TORCHELASTIC_RUN_ID", "TORCHELASTIC_USE_AGENT_STORE"} {
 		os.Unsetenv(name)
 	}
 	for _, entry := range t.Env {

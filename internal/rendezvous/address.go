@@ -34,6 +34,14 @@ func OnHost(rank, size int, token string) Config {
 
 // Locate finds where the ranks of a launched job meet.
 func Locate(job launch.Job, getenv func(string) string) (Config, error) {
+	config, err := meetingPlace(job, getenv)
+	if job.Launcher == launch.ByHand {
+		config.Advice = "; if this is no job of several processes, unset RANK and WORLD_SIZE"
+	}
+	return config, err
+}
+
+func meetingPlace(job launch.Job, getenv func(string) string) (Config, error) {
 	token := cmp.Or(job.Token, getenv(openMPIKey))
 	master := job.MasterAddr
 	if master == "" && job.Launcher == "srun" {

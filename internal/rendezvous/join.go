@@ -28,6 +28,8 @@ type Config struct {
 	Timeout time.Duration
 	// Grace is how long to wait, after a peer hangs up, for a caller that knows better why.
 	Grace time.Duration
+	// Advice ends the message that the other ranks did not come.
+	Advice string
 }
 
 // hello is the first message of a rank other than 0.
@@ -180,14 +182,14 @@ func (g *Group) absence(strangers int64) error {
 	if strangers > 0 {
 		text += fmt.Sprintf("; %d without the job's token tried to", strangers)
 	}
-	return errors.New(text)
+	return errors.New(text + g.config.Advice)
 }
 
 // call links this rank to rank 0, which may start later.
 func (g *Group) call() error {
 	conn, err := g.dial(g.config.Network, g.config.Address)
 	if err != nil {
-		return fmt.Errorf("%v cannot join rank 0 at %s: %w", g.Self, g.config.Address, err)
+		return fmt.Errorf("%v cannot join rank 0 at %s: %w%s", g.Self, g.config.Address, err, g.config.Advice)
 	}
 	l := newLink(conn)
 	l.send(hello{g.Self, g.config.Size})

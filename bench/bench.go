@@ -101,7 +101,7 @@ func measure(ctx context.Context, model *cleave.Model, o Options) ([]round, erro
 	for i := range rounds {
 		r := &rounds[i]
 		r.peak = probes.peak()
-		if r.prefill, r.decode, err = runBatch(ctx, model, o, random); err != nil {
+		if r.prefill, r.decode, err = timeBatch(ctx, model, o, random); err != nil {
 			return nil, err
 		}
 		r.bandwidth = probes.bandwidth()

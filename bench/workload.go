@@ -36,6 +36,18 @@ func (p phase) profile() map[string]float64 {
 	return shares
 }
 
+// timeBatch repeats a run that could not be timed. When ranks keep every CPU busy, a small model
+// can finish before the goroutine that reads its tokens has had a turn.
+func timeBatch(ctx context.Context, model *cleave.Model, o Options, random *rand.Rand) (prefill, decode phase, err error) {
+	const attempts = 20
+	for range attempts {
+		if prefill, decode, err = runBatch(ctx, model, o, random); !errors.Is(err, errTooShort) {
+			break
+		}
+	}
+	return prefill, decode, err
+}
+
 // runBatch generates from random prompts. Prefill lasts until every sequence has its first token,
 // and decode from then until the first of them ends.
 func runBatch(ctx context.Context, model *cleave.Model, o Options, random *rand.Rand) (prefill, decode phase, err error) {

@@ -16,12 +16,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cleave/cleave"
+	"github.com/cleave/cleave/internal/launch"
 	"github.com/cleave/cleave/internal/prompts"
 	"github.com/cleave/cleave/internal/server"
 	"github.com/cleave/cleave/internal/textfile"
 )
 
-const chatHelp = `Ctrl-C stops a reply. /clear forgets the conversation, and /exit or Ctrl-D ends it.
+const stopHelp = "Ctrl-C stops a reply. "
+
+const chatHelp = `/clear forgets the conversation, and /exit or Ctrl-D ends it.
 A line that ends with \ goes on in the next.`
 
 func (f *modelFlags) addChatTemplate(command *cobra.Command) {
@@ -48,7 +51,7 @@ func newChatCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "chat",
 		Short:   "Hold a conversation",
-		Long:    "Hold a conversation, in a terminal or with a message on each line of stdin.\n" + chatHelp,
+		Long:    "Hold a conversation, in a terminal or with a message on each line of stdin.\n" + stopHelp + chatHelp,
 		Example: `  cleave chat --system "Answer in one sentence."`,
 		Args:    cobra.NoArgs,
 	}
@@ -93,17 +96,20 @@ func (c *conversation) run(ctx context.Context) error {
 			return err
 		}
 	}
+	help := chatHelp
+	if _, launched, _ := launch.JobFromEnv(os.Getenv); !launched { // a launcher ends its job at Ctrl-C
+		help, c.interrupts = stopHelp+help, make(chan os.Signal, 1)
+		signal.Reset(syscall.SIGINT) // it no longer ends ctx
+		signal.Notify(c.interrupts, syscall.SIGINT)
+	}
 	readLine, interactive := pipedLines(), isTerminal(os.Stdin) && isTerminal(os.Stdout)
 	if interactive {
 		editor := liner.NewLiner()
 		defer editor.Close()
 		editor.SetMultiLineMode(true)
 		readLine = editedLines(editor)
-		fmt.Fprintln(os.Stderr, chatHelp)
+		fmt.Fprintln(os.Stderr, help)
 	}
-	c.interrupts = make(chan os.Signal, 1)
-	signal.Reset(syscall.SIGINT) // it no longer ends ctx
-	signal.Notify(c.interrupts, syscall.SIGINT)
 	for {
 		text, err := c.await(ctx, readLine)
 		switch command := strings.TrimSpace(text); {

@@ -3,8 +3,11 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
+	"os/signal"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -22,11 +25,31 @@ func launchedRank() int {
 	return job.Rank
 }
 
+// skipOnFollower leaves to rank 0 what is its alone: the commands that run no model, and a server's draining.
 func skipOnFollower(command *cobra.Command) error {
-	if launchedRank() != 0 && slices.Contains(leaderOnly, command.Name()) {
+	job, _, _ := launch.JobFromEnv(os.Getenv) // cleave.Open reports the error
+	if job.Rank != 0 && slices.Contains(leaderOnly, command.Name()) {
+		if job.Launcher == launch.ByHand { // there may be no rank 0 to print anything
+			fmt.Fprintf(os.Stderr, "cleave: warning: RANK=%d, and %s runs on rank 0 only; unset RANK to run it here\n", job.Rank, command.Name())
+		}
 		return cleave.ErrFollower
 	}
+	if drain := command.Flags().Lookup("drain-timeout"); drain != nil && job.Size > 0 {
+		// A launcher follows Ctrl-C with SIGTERM, which is not the user's second signal.
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM)
+		if job.Rank != 0 { // it signals every rank, and rank 0 needs the others to finish its open requests
+			const margin = 2 * time.Second
+			command.SetContext(endLater(command.Context(), time.Duration(*drain.Value.(*seconds))+margin))
+		}
+	}
 	return nil
+}
+
+// endLater returns a context that ends some time after its parent.
+func endLater(parent context.Context, delay time.Duration) context.Context {
+	ctx, cancel := context.WithCancelCause(context.WithoutCancel(parent))
+	context.AfterFunc(parent, func() { time.AfterFunc(delay, func() { cancel(context.Cause(parent)) }) })
+	return ctx
 }
 
 // yieldToLeader holds back a follower's error, so that a job ends with one line. Rank 0 usually

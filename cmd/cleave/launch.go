@@ -85,6 +85,8 @@ func (f *launchFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.config.MasterAddr, "master-addr", "", "`address` at which ranks meet (default: the first host's)")
 	flags.IntVar(&f.config.MasterPort, "master-port", 0, "`port` at which ranks meet (default: the first free one from 29500)")
 	flags.StringVar(&f.timeout, "timeout", launch.DefaultTimeout.String(), "end the job when a host is silent, or a rank stopped, for this `time`")
+	f.config.Grace = launch.DefaultGrace
+	flags.Var((*seconds)(&f.config.Grace), "grace", "how long ranks may take to leave after the launcher gets SIGTERM")
 	flags.StringArrayVar(&f.env, "env", nil, "give every rank `NAME[=VALUE]` (repeatable)")
 	flags.BoolVar(&f.config.NoSSH, "no-ssh", false, "start only this host's ranks; run the command on each host")
 	flags.IntVar(&f.config.NodeRank, "node-rank", -1, "with --no-ssh, this host's place in the hostfile, from 0")

@@ -46,9 +46,10 @@ func TestLaunchGivesLocalRankOnlyAsDeepSpeedWould(t *testing.T) {
 
 func TestLaunchSettings(t *testing.T) {
 	t.Setenv("PASSED", "on")
-	got := resolveLaunch(t, "--timeout 90 --bind-core-list 0,2-3 --ssh-port 22 --ssh-option A=b,c --env PASSED --env X=1,2 p")
+	got := resolveLaunch(t, "--timeout 90 --grace 30 --bind-core-list 0,2-3 --ssh-port 22 --ssh-option A=b,c --env PASSED --env X=1,2 p")
 	want := launch.Config{
-		Program: launch.Program{Args: []string{"p"}}, Timeout: 90 * time.Second, Bind: true, Cores: []int{0, 2, 3},
+		Program: launch.Program{Args: []string{"p"}}, Timeout: 90 * time.Second, Grace: 30 * time.Second,
+		Bind: true, Cores: []int{0, 2, 3},
 		SSHArgs: []string{"-p", "22", "-o", "A=b,c"}, Env: []string{"PASSED=on", "X=1,2"},
 	}
 	if !reflect.DeepEqual(got, want) {

@@ -40,7 +40,7 @@ func runAgent(place string, in io.Reader, out io.Writer, signals <-chan os.Signa
 		close(orders)
 	}()
 	a.serve(orders, signals)
-	endDescendants()
+	endDescendants(DefaultGrace)
 	return nil
 }
 
@@ -84,7 +84,7 @@ func (a *agent) obey(m message) {
 		if len(a.ranks) == 0 && !a.failed {
 			awaitNoChildren(5 * tick) // let a rank's tee or logger finish writing
 		}
-		endDescendants()
+		endDescendants(m.Timeout)
 		clear(a.ranks)
 		go func() {
 			a.output.Wait()

@@ -10,11 +10,11 @@ import (
 	"time"
 )
 
-// grace is the time between SIGTERM and SIGKILL.
-const grace = 2 * time.Second
+// DefaultGrace is the time between SIGTERM and SIGKILL, unless Config says otherwise.
+const DefaultGrace = 2 * time.Second
 
 // endDescendants asks every process below this subreaper to end, then kills those that do not.
-func endDescendants() {
+func endDescendants(grace time.Duration) {
 	signalDescendants(syscall.SIGTERM, syscall.SIGCONT)
 	if !awaitNoChildren(grace) {
 		killDescendants()

@@ -44,7 +44,7 @@ type settings struct {
 	NodeRank          int
 	SSHArgs           []string
 	RemoteExecutable  string
-	Timeout           time.Duration
+	Timeout, Grace    time.Duration
 }
 
 func launcherMain(encoded string) error {
@@ -57,7 +57,7 @@ func launcherMain(encoded string) error {
 	return Run(ctx, Config{
 		Hosts: s.Hosts, Program: Program{Args: s.Args}, Bind: s.Bind, Cores: s.Cores,
 		NoSSH: s.NoSSH, NodeRank: s.NodeRank, ForceMulti: s.ForceMulti, SSHArgs: s.SSHArgs,
-		RemoteExecutable: s.RemoteExecutable, Timeout: s.Timeout,
+		RemoteExecutable: s.RemoteExecutable, Timeout: s.Timeout, Grace: s.Grace,
 		Helper: []string{os.Args[0], "helper"}, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
 	})
 }

@@ -97,7 +97,7 @@ func guard(place string, in, out *os.File, signals <-chan os.Signal) error {
 	}
 	select {
 	case <-exited:
-	case <-time.After(grace + 5*tick): // the agent itself is stopped or stuck
+	case <-time.After(DefaultGrace + 5*tick): // the agent itself is stopped or stuck
 	}
 	killDescendants()
 	return nil

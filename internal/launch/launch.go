@@ -46,14 +46,18 @@ type Config struct {
 	Helper           []string
 	RemoteExecutable string // replaces Helper[0] on other hosts
 
-	Timeout               time.Duration
+	Timeout time.Duration
+	// Grace is how long ranks may take to leave once the context has ended. After a failure they
+	// have DefaultGrace.
+	Grace time.Duration
+
 	Stdin, Stdout, Stderr *os.File
 }
 
 // Run starts the job and returns when it has ended. The first rank or host to fail ends all the
 // others, and so does ctx.
 func Run(ctx context.Context, c Config) error {
-	c.Timeout = cmp.Or(c.Timeout, DefaultTimeout)
+	c.Timeout, c.Grace = cmp.Or(c.Timeout, DefaultTimeout), cmp.Or(c.Grace, DefaultGrace)
 	hosts, err := c.plan()
 	if err != nil {
 		return err

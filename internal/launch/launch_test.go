@@ -2,6 +2,7 @@ package launch
 
 import (
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -20,6 +21,37 @@ func TestVariables(t *testing.T) {
 		Args: shell(printPlace + ` $CUDA_VISIBLE_DEVICES $CLEAVE_JOB_TOKEN ${CLEAVE_BOUND:-unbound}`)})
 	j.Env = append(j.Env, "RANK=7", "CLEAVE_BOUND=1", "CLEAVE_JOB_TOKEN=kept")
 	j.start().wantLines("0/2 0/2/2 0/1 127.0.0.1 0,2 kept unbound", "1/2 1/2/2 0/1 127.0.0.1 0,2 kept unbound")
+}
+
+// torch.distributed's env:// start-up reads these four. Rank 0 opens the port, unless it is told
+// that torchrun has.
+func TestVariablesOfTorchDistributed(t *testing.T) {
+	j := newJob(t, exec.Command, settings{Hosts: local(2), Args: lingering})
+	j.Env = append(j.Env, "MASTER_ADDR=stale", "MASTER_PORT=1", "TORCHELASTIC_USE_AGENT_STORE=True")
+	ranks, masters := map[string]bool{}, map[string]bool{}
+	for _, pid := range j.start().awaitRanks(2) {
+		env := envOf(strings.ReplaceAll(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid)))), "\x00", " "))
+		ranks[env("RANK")+"/"+env("WORLD_SIZE")+env("TORCHELASTIC_USE_AGENT_STORE")] = true
+		masters[net.JoinHostPort(env("MASTER_ADDR"), env("MASTER_PORT"))] = true
+	}
+	if !ranks["0/2"] || !ranks["1/2"] || len(masters) != 1 {
+		t.Fatalf("ranks %v meet at %v", ranks, masters)
+	}
+	for master := range masters {
+		if !strings.HasPrefix(master, loopback+":") || strings.HasSuffix(master, ":1") {
+			t.Fatalf("the master is %s", master)
+		}
+		must(net.Listen("tcp", master)).Close()
+	}
+	kill(t, j.Process.Pid, syscall.SIGTERM)
+	j.wantFailure("ended the job")
+}
+
+func TestRanksHaveTheirGraceToLeave(t *testing.T) {
+	slow := shell(`trap 'sleep 4.5; echo left >&2; exit' TERM; kill $(cat launcher); while :; do sleep 0.1; done`)
+	j := newJob(t, exec.Command, settings{Hosts: local(1), Grace: patient / 2, Args: slow})
+	j.Path, j.Args = "/bin/sh", append(shell(`echo $$ >launcher; exec "$@"`), j.Args...)
+	j.start().wantFailure("left", "ended the job")
 }
 
 func TestArgumentsArriveAsTyped(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 // greeting is an agent's first line. Change its number whenever the messages change.
 const (
 	greetingPrefix = "cleave launch protocol "
-	greeting       = greetingPrefix + "1\n"
+	greeting       = greetingPrefix + "2\n"
 )
 
 // tick is the period of heartbeats and the unit of timeouts. Counting ticks rather than reading
@@ -30,7 +30,7 @@ const (
 	msgStart                 // to the agent: Task
 	msgFinished              // to the launcher: every rank here exited with status 0
 	msgFailure               // to the launcher: Failure
-	msgStop                  // to the agent: end whatever is left
+	msgStop                  // to the agent: end whatever is left, with SIGKILL after Timeout
 	msgStopped               // to the launcher: nothing is left, and all output has arrived
 	msgData                  // Stream, Data; no data ends the stream
 	msgWritten               // Stream: send more

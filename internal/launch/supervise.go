@@ -12,8 +12,8 @@ import (
 const (
 	// settle is how long after a failure the job goes on, for news of a likelier cause to arrive.
 	settle = 3 * tick
-	// patience is how long after a failure the launcher waits for hosts to clean up.
-	patience = 4 * time.Second
+	// patience is how much longer than their grace the launcher waits for hosts to clean up.
+	patience = 2 * time.Second
 )
 
 // supervisor takes a job from connecting through running to stopping. One goroutine owns it.
@@ -22,6 +22,7 @@ type supervisor struct {
 	hosts     []*hostLink
 	post      func(event)
 	stopping  bool
+	grace     time.Duration
 	cause     *failure
 	failedFor time.Duration
 }
@@ -29,7 +30,7 @@ type supervisor struct {
 func supervise(ctx context.Context, c *Config, hosts []*hostLink) error {
 	events, done := make(chan event), make(chan struct{})
 	defer close(done)
-	s := &supervisor{config: c, post: func(e event) {
+	s := &supervisor{config: c, grace: DefaultGrace, post: func(e event) {
 		select {
 		case events <- e:
 		case <-done:
@@ -49,14 +50,16 @@ func supervise(ctx context.Context, c *Config, hosts []*hostLink) error {
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
 	interrupt := ctx.Done()
-	for !s.all(func(r *hostLink) bool { return r.gone }) && s.failedFor < patience {
+	for !s.all(func(r *hostLink) bool { return r.gone }) && s.failedFor < s.grace+patience {
 		select {
 		case e := <-events:
 			s.handle(e)
 		case <-ticker.C:
 			s.tick()
 		case <-interrupt:
-			interrupt = nil
+			if interrupt = nil; s.cause == nil {
+				s.grace = c.Grace
+			}
 			s.fail(&failure{Text: "interrupted"})
 			s.stop()
 		}
@@ -168,6 +171,6 @@ func (s *supervisor) stop() {
 		if r.hello == nil && r.overSSH {
 			r.abandon() // nothing runs there yet, and ssh may be slow to give up
 		}
-		r.link.send(message{Kind: msgStop})
+		r.link.send(message{Kind: msgStop, Timeout: s.grace})
 	}
 }

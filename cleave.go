@@ -60,11 +60,11 @@ func Open(ctx context.Context, model string, options Options) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	launched, isLaunched, err := launch.JobFromEnv(os.Getenv)
+	launched, _, err := launch.JobFromEnv(os.Getenv)
 	if err != nil {
 		return nil, err
 	}
-	if isLaunched {
+	if launched.Size > 1 { // a lone task, as under `srun -n1`, starts its own ranks
 		return openInJob(ctx, model, options, precision, launched)
 	}
 	return lead(ctx, model, options, precision, nil)

@@ -141,6 +141,15 @@ func TestErrorsCanBeToldApart(t *testing.T) {
 	}
 }
 
+func TestALoneLaunchedTaskStartsItsOwnRanks(t *testing.T) {
+	for name, value := range map[string]string{"SLURM_STEP_ID": "0", "SLURM_PROCID": "0", "SLURM_NTASKS": "1"} {
+		t.Setenv(name, value)
+	}
+	if info := open(t, conformanceDir+"gpt2", cleave.Options{Ranks: 2}).Info(); info.Ranks != 2 {
+		t.Errorf("got %+v", info)
+	}
+}
+
 func TestCloseFailsOpenRequests(t *testing.T) {
 	model := open(t, conformanceDir+"bloom", cleave.Options{Ranks: 2})
 	var last error

@@ -58,6 +58,9 @@ func follow(ctx, fetching context.Context, model string, options Options, precis
 // launchedRanks is the size of the job that this process is a rank of, or 0.
 func launchedRanks() int {
 	job, _, _ := launch.JobFromEnv(os.Getenv)
+	if job.Size == 1 {
+		return 0
+	}
 	return job.Size
 }
 

@@ -4,7 +4,6 @@ package bench
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -60,8 +59,9 @@ type round struct {
 // Run loads a model and times it.
 func Run(ctx context.Context, name string, load cleave.Options, o Options) (Result, error) {
 	o.BatchSize, o.Rounds = cmp.Or(o.BatchSize, 1), cmp.Or(o.Rounds, 5)
-	if min(o.PromptTokens, o.NewTokens, o.BatchSize, o.Rounds) < 0 {
-		return Result{}, fmt.Errorf("%w: a benchmark's counts have to be positive", cleave.ErrInvalidOption)
+	const mostTokens, mostBatch, mostRounds = 1 << 20, 256, 1000
+	if min(o.PromptTokens, o.NewTokens, o.BatchSize, o.Rounds) < 0 || max(o.PromptTokens, o.NewTokens) > mostTokens || o.BatchSize > mostBatch || o.Rounds > mostRounds {
+		return Result{}, fmt.Errorf("%w: a benchmark takes 1 to %d tokens, a batch of 1 to %d, and 1 to %d rounds", cleave.ErrInvalidOption, mostTokens, mostBatch, mostRounds)
 	}
 	plan, err := cleave.PlanModel(ctx, name, load)
 	if err != nil {
@@ -94,14 +94,14 @@ func measure(ctx context.Context, model *cleave.Model, o Options) ([]round, erro
 
 	random := rand.New(rand.NewPCG(1, 1))
 	warmUp := Options{PromptTokens: min(o.PromptTokens, 256), NewTokens: 1, BatchSize: 1}
-	if _, _, err := runBatch(ctx, model, warmUp, random); err != nil && !errors.Is(err, errTooShort) {
+	if _, _, err := runBatch(ctx, model, warmUp, random); err != nil {
 		return nil, err
 	}
 	rounds := make([]round, o.Rounds)
 	for i := range rounds {
 		r := &rounds[i]
 		r.peak = probes.peak()
-		if r.prefill, r.decode, err = timeBatch(ctx, model, o, random); err != nil {
+		if r.prefill, r.decode, err = runBatch(ctx, model, o, random); err != nil {
 			return nil, err
 		}
 		r.bandwidth = probes.bandwidth()

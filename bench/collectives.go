@@ -30,6 +30,9 @@ func Collectives(ctx context.Context, o cleave.Options) ([]Latency, error) {
 	if err != nil {
 		return nil, err
 	}
+	if launched.Size == 1 {
+		launched, isLaunched = launch.Job{}, false
+	}
 	options := rank.Options{
 		Settings: rank.Settings{Comm: cmp.Or(o.Comm, rank.CommAuto)}, Hooks: rank.Hooks{Warn: o.Warn},
 		Ranks: cmp.Or(o.Ranks, launched.Size, 2), Timeout: cmp.Or(o.Timeout, cleave.DefaultTimeout), Command: o.RankCommand,

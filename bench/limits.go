@@ -29,7 +29,7 @@ var formats = map[string]cpukernels.Format{
 // probedRanks counts the ranks whose cores this process can use. A launcher's other ranks may be on
 // other hosts or outside its mask, so there the shares are rank 0's.
 func probedRanks(info cleave.Info) int {
-	if _, launched, _ := launch.JobFromEnv(os.Getenv); launched {
+	if job, _, _ := launch.JobFromEnv(os.Getenv); job.Size > 1 {
 		return 1
 	}
 	return info.Ranks

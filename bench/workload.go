@@ -1,15 +1,14 @@
 package bench
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
-	"sync"
 	"time"
 
 	"github.com/cleave/cleave"
 	"github.com/cleave/cleave/internal/backend"
+	"github.com/cleave/cleave/internal/engine"
 )
 
 // A mark is how far a run had come at some moment.
@@ -36,66 +35,55 @@ func (p phase) profile() map[string]float64 {
 	return shares
 }
 
-// timeBatch repeats a run that could not be timed. When ranks keep every CPU busy, a small model
-// can finish before the goroutine that reads its tokens has had a turn.
-func timeBatch(ctx context.Context, model *cleave.Model, o Options, random *rand.Rand) (prefill, decode phase, err error) {
-	const attempts = 20
-	for range attempts {
-		if prefill, decode, err = runBatch(ctx, model, o, random); !errors.Is(err, errTooShort) {
-			break
-		}
-	}
-	return prefill, decode, err
-}
-
 // runBatch generates from random prompts. Prefill lasts until every sequence has its first token,
 // and decode from then until the first of them ends.
-func runBatch(ctx context.Context, model *cleave.Model, o Options, random *rand.Rand) (prefill, decode phase, err error) {
+func runBatch(ctx context.Context, model *cleave.Model, o Options, random *rand.Rand) (phase, phase, error) {
+	var prefill, decode phase
 	// The first sequences already decode while the later ones are prefilled.
 	headStart := (o.BatchSize - 1) * (o.PromptTokens + o.BatchSize) / backend.MaxTokens
 	if o.BatchSize > 1 {
 		headStart += 2
 	}
 	decoding := cleave.Decoding{MaxNewTokens: 1 + o.NewTokens + headStart, IgnoreEOS: true}
-
-	var (
-		mu              sync.Mutex
-		sequences       sync.WaitGroup
-		started, tokens int
-	)
-	prefill.from = mark{time.Now(), 0, model.Stats()}
-	for range o.BatchSize {
-		prompt := randomPrompt(model, o.PromptTokens, random)
-		sequences.Go(func() {
-			first := true
-			for piece, pieceErr := range model.Stream(ctx, prompt, decoding) {
-				mu.Lock()
-				tokens += len(piece.IDs)
-				if decode.to.at.IsZero() {
-					err = cmp.Or(err, pieceErr)
-					if first {
-						if first, started = false, started+1; started == o.BatchSize {
-							decode.from = mark{time.Now(), tokens, model.Stats()}
-						}
-					}
-					if piece.FinishReason != "" {
-						decode.to = mark{time.Now(), tokens, model.Stats()}
-					}
-				}
-				mu.Unlock()
-			}
-		})
+	prompts := make([]cleave.Prompt, o.BatchSize)
+	for i := range prompts {
+		prompts[i] = randomPrompt(model, o.PromptTokens, random)
 	}
-	sequences.Wait()
-	if err == nil && (decode.from.at.IsZero() || decode.to.tokens == decode.from.tokens) {
-		err = errTooShort
+
+	// The observers all run on the engine's thread.
+	started, tokens := 0, 0
+	observe := func(first bool, output engine.Output) {
+		if tokens += len(output.IDs); first {
+			if started++; started == o.BatchSize {
+				decode.from = mark{time.Now(), tokens, model.Stats()}
+			}
+		}
+		if output.Finish != "" && started == o.BatchSize && decode.to.at.IsZero() {
+			decode.to = mark{time.Now(), tokens, model.Stats()}
+		}
+	}
+	prefill.from = mark{time.Now(), 0, model.Stats()}
+	failures := make(chan error, o.BatchSize)
+	for _, prompt := range prompts {
+		first := true
+		observed := engine.WithObserver(ctx, func(output engine.Output) { observe(first, output); first = false })
+		go func() {
+			_, err := model.Generate(observed, prompt, decoding)
+			failures <- err
+		}()
+	}
+	for range prompts {
+		if err := <-failures; err != nil {
+			return phase{}, phase{}, err
+		}
+	}
+	if decode.to.tokens == decode.from.tokens {
+		return phase{}, phase{}, errors.New("the context leaves no room to decode")
 	}
 	prefill.to = decode.from
 	prefill.to.tokens = o.BatchSize * o.PromptTokens
-	return prefill, decode, err
+	return prefill, decode, nil
 }
-
-var errTooShort = errors.New("decoding ended before it could be timed: ask for more new tokens or a smaller batch")
 
 func randomPrompt(model *cleave.Model, tokens int, random *rand.Rand) cleave.Prompt {
 	ids := make([]int, tokens)

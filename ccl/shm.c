@@ -86,7 +86,10 @@ const char *shm_cause(void *segment) {
 	return h->failed ? h->cause : NULL;
 }
 
-// Adds up the ranks' slots in rank order.
+// Adds up the ranks' slots in rank order. Wide loads keep more of another core's lines in flight.
+#if defined(__x86_64__) && defined(__GLIBC__)
+__attribute__((target_clones("avx512f", "avx2", "default")))
+#endif
 static void sum_slots(const shm_end *end, float *restrict sum, size_t from, size_t count) {
 	const float *restrict first = slot(end, 0, end->round) + from, *restrict second = slot(end, 1, end->round) + from;
 	for (size_t i = 0; i < count; i++) sum[i] = first[i] + second[i];

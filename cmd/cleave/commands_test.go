@@ -109,7 +109,7 @@ func TestBenchRunsAPeerInTurn(t *testing.T) {
 	if err := os.WriteFile(script, []byte("#!/bin/sh\n"+peer), 0o700); err != nil {
 		t.Fatal(err)
 	}
-	output := succeed(t, "", "bench", "-m", tinyModel("bloom"), "--random-weights", "--ranks", "2", "--new-tokens", "2000", "--batch-size", "2", "--rounds", "1", "--json", "--", script)
+	output := succeed(t, "", "bench", "-m", tinyModel("bloom"), "--random-weights", "--ranks", "2", "--new-tokens", "1", "--batch-size", "2", "--rounds", "1", "--json", "--", script)
 	got := jsonLines[bench.Result](t, output)[0]
 	if got.DecodeBandwidthShare <= 0 || got.PrefillPeakShare <= 0 || got.Peer.DecodeRatio.Median != got.DecodeTokensPerS/4 {
 		t.Errorf("got %s", output)

@@ -25,8 +25,8 @@ func launchedRank() int {
 	return job.Rank
 }
 
-// skipOnFollower leaves to rank 0 what is its alone: the commands that run no model, and a server's draining.
-func skipOnFollower(command *cobra.Command) error {
+// deferToLeader leaves to rank 0 what is its alone: the commands that run no model, and a server's draining.
+func deferToLeader(command *cobra.Command) error {
 	job, _, _ := launch.JobFromEnv(os.Getenv) // cleave.Open reports the error
 	if job.Rank != 0 && slices.Contains(leaderOnly, command.Name()) {
 		if job.Launcher == launch.ByHand { // there may be no rank 0 to print anything

@@ -118,7 +118,7 @@ func run(ctx context.Context, args []string) (status int) {
 	root.PersistentPreRunE = func(command *cobra.Command, _ []string) error {
 		err := errors.Join(command.ValidateRequiredFlags(), command.ValidateFlagGroups())
 		parsed = err == nil
-		return cmp.Or(err, skipOnFollower(command))
+		return cmp.Or(err, deferToLeader(command))
 	}
 	root.SetArgs(joinOptionalValues(root, args))
 	command, err := root.ExecuteContextC(ctx)

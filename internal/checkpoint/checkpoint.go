@@ -41,6 +41,15 @@ func Open(dir string) (*Checkpoint, error) {
 	if err != nil {
 		return nil, err
 	}
+	return open(dir, found)
+}
+
+// OpenFile maps one safetensors or PyTorch file of any name.
+func OpenFile(path string) (*Checkpoint, error) {
+	return open(filepath.Dir(path), weights{shards: []string{filepath.Base(path)}})
+}
+
+func open(dir string, found weights) (*Checkpoint, error) {
 	c := &Checkpoint{tensors: map[string]Tensor{}}
 	for _, shard := range found.shards {
 		if err := c.addShard(filepath.Join(dir, shard), shard, found.shardOf); err != nil {

@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/cleave/cleave/autotp"
 	"github.com/cleave/cleave/ccl"
@@ -206,10 +207,19 @@ func (c *compiler) activate(step *autotp.Step, fn cpukernels.Activation) {
 }
 
 func (c *compiler) add(step *autotp.Step) {
-	b, y := c.Backend, c.result(step)
-	addends := step.Addends(c.rank)
+	b, addends := c.Backend, step.Addends(c.rank)
 	first := c.values[addends[0]]
-	if len(addends) == 1 {
+	// Summing into an addend that nothing else will read saves a pass over memory.
+	spare := slices.IndexFunc(addends[:min(2, len(addends))], func(addend *autotp.Step) bool {
+		return c.values[addend].readers == 1 && c.values[addend].offset == 0
+	})
+	if spare >= 0 {
+		c.alias(step, c.values[addends[spare]])
+	} else {
+		c.result(step)
+	}
+	y := c.values[step]
+	if len(addends) == 1 && spare < 0 {
 		c.emit(backend.Other, func() { b.pool.Add(b.rows(y), cpukernels.Rows{}, b.rows(first), 1) })
 	}
 	sum := first

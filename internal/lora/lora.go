@@ -55,27 +55,13 @@ func Read(dir string, model *weights.Model) (Adapter, error) {
 	return adapter, nil
 }
 
-// openTensors shows the adapter's file to package checkpoint under the name that a model's would have.
 func openTensors(dir string) (*checkpoint.Checkpoint, string, error) {
-	for _, names := range [][2]string{{"adapter_model.safetensors", "model.safetensors"}, {"adapter_model.bin", "pytorch_model.bin"}} {
-		path, err := filepath.Abs(filepath.Join(dir, names[0]))
-		if _, absent := os.Stat(path); err != nil || absent != nil {
-			continue
+	for _, name := range []string{"adapter_model.safetensors", "adapter_model.bin"} {
+		path := filepath.Join(dir, name)
+		if _, err := os.Stat(path); err == nil {
+			files, err := checkpoint.OpenFile(path)
+			return files, path, err
 		}
-		folder, err := os.MkdirTemp("", "cleave-adapter-")
-		if err != nil {
-			return nil, "", err
-		}
-		defer os.RemoveAll(folder)
-		link := filepath.Join(folder, names[1])
-		if err := os.Symlink(path, link); err != nil {
-			return nil, "", err
-		}
-		files, err := checkpoint.Open(folder)
-		if err != nil {
-			err = errors.New(strings.ReplaceAll(err.Error(), link, path))
-		}
-		return files, path, err
 	}
 	return nil, "", fmt.Errorf("%s: found neither adapter_model.safetensors nor adapter_model.bin", dir)
 }

@@ -37,13 +37,14 @@ def random_case(model: Any, tokenizer: Any) -> dict[str, Any]:
         config["num_beams"] = random.choice([2, 3, 4, 7, 20])
         config["length_penalty"] = random.choice([-1.0, 0.0, 0.6, 1.0, 2.0])
         config["early_stopping"] = random.choice([False, True, "never"])
-    for key, values in {
+    rules: dict[str, list[Any]] = {
         "repetition_penalty": [0.8, 1.5],
         "no_repeat_ngram_size": [1, 2],
         "min_length": [len(prompt) + 5],
         "min_new_tokens": [4],
         "renormalize_logits": [True],
-    }.items():
+    }
+    for key, values in rules.items():
         if random.random() < 0.3:
             config[key] = random.choice(values)
     # Take what ends or bars a sequence from what the model would say, so that it matters.

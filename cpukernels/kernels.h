@@ -22,6 +22,7 @@ enum {
 	CK_PANEL = 64,
 	CK_LINE = 64,
 	CK_MAX_TILE_ROWS = 6,
+	CK_F32_RUN = 32, // steps that an F32 tile sums before adding them to the total
 	CK_MAX_GROUP = 128, // of weights that are quantized while packing
 	CK_STREAM_AHEAD = 4096, // bytes; how far ahead memory that is read once is prefetched
 	// The grid of one group in one panel. INT8: 64 floats whose low byte is the zero point.

@@ -11,6 +11,8 @@ enum {
 	OUTLIER_RATIO = 24, // to the row's mean magnitude; a normal sample of any size stays below 8
 };
 
+_Static_assert(L2_STEPS % CK_F32_RUN == 0, "blocks must not move the runs of a sum");
+
 typedef struct {
 	const ck_kernels *k;
 	const ck_matrix *m;

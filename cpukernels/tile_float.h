@@ -20,15 +20,14 @@ INLINE vu load_weights(const char *step, int format, int vector, int part) {
 	return part_of(load_u(step + vector * VECTOR_BYTES), format, part);
 }
 
-INLINE void float_tile(const ck_tile *t, int format, int rows, int vectors) {
-	const int parts = PARTS(format);
-	float_sums sums;
-	load_sums(sums, t, rows, vectors);
-	const char *w = t->w, *x = t->x, *ahead = t->ahead;
+// Adds `steps` of a tile's steps, from `first` on, to sums.
+INLINE void add_steps(float_sums sums, const ck_tile *t, size_t first, int steps, int format, int rows, int vectors) {
+	const int parts = PARTS(format), bytes = vectors * VECTOR_BYTES / (format == CK_F16 ? 2 : 1);
+	const char *w = t->w + first * t->w_stride, *x = t->x + first * 4 * parts;
+	const char *ahead = t->ahead + first * bytes * t->ahead_stride / CK_LINE;
 	const size_t w_stride = t->w_stride, x_stride = t->x_stride, ahead_stride = t->ahead_stride;
-	int steps = t->steps;
 	do {
-		ahead = fetch_ahead(ahead, ahead_stride, vectors * VECTOR_BYTES / (format == CK_F16 ? 2 : 1));
+		ahead = fetch_ahead(ahead, ahead_stride, bytes);
 		UNROLLED for (int part = 0; part < parts; part++, x += 4) {
 			vu weights[MAX_VECTORS];
 			UNROLLED for (int v = 0; v < vectors; v++) {
@@ -47,7 +46,28 @@ INLINE void float_tile(const ck_tile *t, int format, int rows, int vectors) {
 		}
 		w += w_stride;
 	} while (--steps);
-	store_sums(t, sums, rows, vectors);
+}
+
+INLINE void float_tile(const ck_tile *t, int format, int rows, int vectors) {
+	float_sums sums;
+	if (format != CK_F32) {
+		load_sums(sums, t, rows, vectors);
+		add_steps(sums, t, 0, t->steps, format, rows, vectors);
+		store_sums(t, sums, rows, vectors);
+		return;
+	}
+	// fp32 is the exact mode. Short runs are summed apart, so that a large total is rounded seldom.
+	for (int first = 0; first < t->steps; first += CK_F32_RUN) {
+		UNROLLED for (int r = 0; r < rows; r++) {
+			UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = (vf){0};
+		}
+		add_steps(sums, t, first, ck_min(CK_F32_RUN, t->steps - first), format, rows, vectors);
+		UNROLLED for (int r = 0; r < rows; r++) {
+			const float *total = first == 0 ? t->init + r * t->init_stride : t->y + r * t->y_stride;
+			UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] += load(total + v * LANES);
+		}
+		store_sums(t, sums, rows, vectors);
+	}
 }
 
 INLINE void add_bf16(float_sums sums, int v, vu w, const char *x, size_t x_stride, int rows) {

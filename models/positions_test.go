@@ -59,12 +59,12 @@ func TestALiBiSlopes(t *testing.T) {
 		{"bloom", `"hidden_size": 8, "n_head": 1`, []float32{0x1p-8}},
 		{"bloom", `"hidden_size": 48, "n_head": 6`, []float32{0x1p-2, 0x1p-4, 0x1p-6, 0x1p-8, 0x1p-1, 0x1p-3}},
 		{"mpt", `"d_model": 32, "n_heads": 4, "attn_config": {"alibi_bias_max": 16}`, []float32{0x1p-4, 0x1p-8, 0x1p-12, 0x1p-16}},
-		// The ninth is 2^-0.5 in bfloat16, and all are halved for heads of four features.
+		// The ninth is 2^-0.5. Attention rounds and scales them.
 		{"falcon", `"hidden_size": 36, "num_attention_heads": 9, "alibi": true`,
-			[]float32{0x1p-2, 0x1p-3, 0x1p-4, 0x1p-5, 0x1p-6, 0x1p-7, 0x1p-8, 0x1p-9, 0.70703125 / 2}},
+			[]float32{0x1p-1, 0x1p-2, 0x1p-3, 0x1p-4, 0x1p-5, 0x1p-6, 0x1p-7, 0x1p-8, 0.70710678}},
 	} {
-		if got := opsOf[graph.Attend](build(t, c.modelType, c.keys))[0].Slopes; !slices.Equal(got, c.want) {
-			t.Errorf("%s {%s}: slopes %v, want %v", c.modelType, c.keys, got, c.want)
+		if got := opsOf[graph.Attend](build(t, c.modelType, c.keys))[0]; !slices.Equal(got.Slopes, c.want) || got.CoarseSlopes != (c.modelType == "falcon") {
+			t.Errorf("%s {%s}: got %+v, want the slopes %v", c.modelType, c.keys, got, c.want)
 		}
 	}
 }

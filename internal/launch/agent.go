@@ -40,7 +40,7 @@ func runAgent(place string, in io.Reader, out io.Writer, signals <-chan os.Signa
 		close(orders)
 	}()
 	a.serve(orders, signals)
-	endDescendants(DefaultGrace)
+	endDescendants(DefaultGrace, ignoreExit)
 	return nil
 }
 
@@ -82,9 +82,9 @@ func (a *agent) obey(m message) {
 		}
 	case msgStop:
 		if len(a.ranks) == 0 && !a.failed {
-			awaitNoChildren(5 * tick) // let a rank's tee or logger finish writing
+			awaitNoChildren(5*tick, ignoreExit) // let a rank's tee or logger finish writing
 		}
-		endDescendants(m.Timeout)
+		endDescendants(m.Timeout, a.noteStatus)
 		clear(a.ranks)
 		go func() {
 			a.output.Wait()
@@ -133,27 +133,31 @@ func (a *agent) reap() {
 		if pid <= 0 {
 			return
 		}
-		rank := a.ranks[pid]
-		if rank == nil {
-			continue // an adopted orphan
-		}
-		if status.Stopped() || status.Continued() {
-			rank.stopped, rank.stoppedFor = status.Stopped(), 0
-			continue
-		}
-		delete(a.ranks, pid)
-		switch {
-		case status.Signaled():
-			s := status.Signal()
-			a.fail(failure{
-				Text:      rank.name + " was killed by " + describeSignal(s),
-				Secondary: s == syscall.SIGABRT || s == syscall.SIGPIPE,
-			})
-		case status.ExitStatus() != 0:
-			a.fail(failure{Text: fmt.Sprintf("%s exited with status %d", rank.name, status.ExitStatus()), Secondary: true})
-		case len(a.ranks) == 0 && !a.failed:
-			a.link.send(message{Kind: msgFinished})
-		}
+		a.noteStatus(pid, status)
+	}
+}
+
+func (a *agent) noteStatus(pid int, status syscall.WaitStatus) {
+	rank := a.ranks[pid]
+	if rank == nil {
+		return // an adopted orphan
+	}
+	if status.Stopped() || status.Continued() {
+		rank.stopped, rank.stoppedFor = status.Stopped(), 0
+		return
+	}
+	delete(a.ranks, pid)
+	switch {
+	case status.Signaled():
+		s := status.Signal()
+		a.fail(failure{
+			Text:      rank.name + " was killed by " + describeSignal(s),
+			Secondary: s == syscall.SIGABRT || s == syscall.SIGPIPE,
+		})
+	case status.ExitStatus() != 0:
+		a.fail(failure{Text: fmt.Sprintf("%s exited with status %d", rank.name, status.ExitStatus()), Secondary: true, Status: status.ExitStatus()})
+	case len(a.ranks) == 0 && !a.failed:
+		a.link.send(message{Kind: msgFinished})
 	}
 }
 

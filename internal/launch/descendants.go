@@ -13,10 +13,15 @@ import (
 // DefaultGrace is the time between SIGTERM and SIGKILL, unless Config says otherwise.
 const DefaultGrace = 2 * time.Second
 
+// An exitHandler hears of a child that has been reaped.
+type exitHandler func(pid int, status syscall.WaitStatus)
+
+func ignoreExit(int, syscall.WaitStatus) {}
+
 // endDescendants asks every process below this subreaper to end, then kills those that do not.
-func endDescendants(grace time.Duration) {
+func endDescendants(grace time.Duration, exited exitHandler) {
 	signalDescendants(syscall.SIGTERM, syscall.SIGCONT)
-	if !awaitNoChildren(grace) {
+	if !awaitNoChildren(grace, exited) {
 		killDescendants()
 	}
 }
@@ -26,20 +31,23 @@ func endDescendants(grace time.Duration) {
 func killDescendants() {
 	for range time.Minute / tick {
 		signalDescendants(syscall.SIGKILL)
-		if awaitNoChildren(tick) {
+		if awaitNoChildren(tick, ignoreExit) {
 			return
 		}
 	}
 }
 
 // awaitNoChildren reaps children until none is left, which for a subreaper means no descendant.
-func awaitNoChildren(limit time.Duration) bool {
+func awaitNoChildren(limit time.Duration, exited exitHandler) bool {
 	for deadline := time.Now().Add(limit); time.Now().Before(deadline); {
-		pid, err := syscall.Wait4(-1, nil, syscall.WNOHANG, nil)
+		var status syscall.WaitStatus
+		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
 		if errors.Is(err, syscall.ECHILD) {
 			return true
 		}
-		if pid <= 0 {
+		if pid > 0 {
+			exited(pid, status)
+		} else {
 			time.Sleep(5 * time.Millisecond)
 		}
 	}

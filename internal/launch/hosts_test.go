@@ -105,3 +105,29 @@ func TestMasterAddressAvoidsAContainerBridge(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 }
+
+func FuzzHostfileAndFilters(f *testing.F) {
+	f.Add("a slots=2 # first\r\nb\tslots = 3\n", "a:0@b:1-2")
+	f.Add("\ufeffuser@a slots=1 max_slots=4\n::1 slots=2", "::1")
+	path := filepath.Join(f.TempDir(), "hosts")
+	f.Fuzz(func(t *testing.T, text, filter string) {
+		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		hosts, err := ReadHostfile(path)
+		if err != nil {
+			return
+		}
+		for _, selection := range []Selection{{}, {Include: filter}, {Exclude: filter}} {
+			chosen, err := selection.Apply(hosts)
+			if err == nil && len(chosen) == 0 {
+				t.Errorf("%+v chose no host", selection)
+			}
+			for _, h := range chosen {
+				if findHost(hosts, h.Name) < 0 || h.Name[0] == '-' || len(h.Slots) == 0 || !slices.IsSorted(h.Slots) || h.Slots[0] < 0 {
+					t.Errorf("%+v chose %+v", selection, h)
+				}
+			}
+		}
+	})
+}

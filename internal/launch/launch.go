@@ -55,7 +55,7 @@ type Config struct {
 }
 
 // Run starts the job and returns when it has ended. The first rank or host to fail ends all the
-// others, and so does ctx.
+// others, and so does ctx. A job whose ranks all exit with status 0 has succeeded even then.
 func Run(ctx context.Context, c Config) error {
 	c.Timeout, c.Grace = cmp.Or(c.Timeout, DefaultTimeout), cmp.Or(c.Grace, DefaultGrace)
 	hosts, err := c.plan()

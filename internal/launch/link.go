@@ -14,7 +14,7 @@ import (
 // greeting is an agent's first line. Change its number whenever the messages change.
 const (
 	greetingPrefix = "cleave launch protocol "
-	greeting       = greetingPrefix + "2\n"
+	greeting       = greetingPrefix + "3\n"
 )
 
 // tick is the period of heartbeats and the unit of timeouts. Counting ticks rather than reading
@@ -53,9 +53,19 @@ type failure struct {
 	Text string
 	// Secondary marks what may only be a reaction: ranks exit with an error when a peer is killed.
 	Secondary bool
+	// Status is that of a rank that exited.
+	Status int
 }
 
 func (f *failure) Error() string { return f.Text }
+
+// RankStatus returns the exit status of the rank that ended a job with err, or 0 if the cause was another.
+func RankStatus(err error) int {
+	if f, ok := errors.AsType[*failure](err); ok {
+		return f.Status
+	}
+	return 0
+}
 
 // link joins the launcher and an agent, over pipes or ssh. Each stream has one chunk in flight,
 // so a reader that takes its time never holds up heartbeats or news of a death.

@@ -16,6 +16,8 @@ const (
 	patience = 2 * time.Second
 )
 
+var errInterrupted = &failure{Text: "interrupted"}
+
 // supervisor takes a job from connecting through running to stopping. One goroutine owns it.
 type supervisor struct {
 	config    *Config
@@ -60,12 +62,12 @@ func supervise(ctx context.Context, c *Config, hosts []*hostLink) error {
 			if interrupt = nil; s.cause == nil {
 				s.grace = c.Grace
 			}
-			s.fail(&failure{Text: "interrupted"})
+			s.fail(errInterrupted)
 			s.stop()
 		}
 	}
 	switch {
-	case s.cause == nil:
+	case s.cause == nil, s.cause == errInterrupted && s.all(func(r *hostLink) bool { return r.finished }):
 		return nil
 	case ctx.Err() != nil: // Ctrl-C reaches the ranks too, whose deaths are then no news
 		return fmt.Errorf("ended the job: %w", context.Cause(ctx))

@@ -32,6 +32,10 @@ type Decoding struct {
 
 	RepetitionPenalty float64
 	NoRepeatNGramSize int
+	// As in OpenAI's API, a token that has been generated loses PresencePenalty from its logit, and
+	// FrequencyPenalty for each time, and LogitBias is added to the logits of its token ids.
+	PresencePenalty, FrequencyPenalty float64
+	LogitBias                         map[int]float64
 
 	NumBeams int
 	// LengthPenalty is the power of its length by which a finished beam's score is divided.
@@ -42,11 +46,17 @@ type Decoding struct {
 	// TopLogprobs asks for Completion.TopLogprobs, with this many tokens at each place. It does not
 	// go with a beam search.
 	TopLogprobs int
+	// ScorePrompt asks for Completion.PromptLogprobs, from the pass that reads the prompt.
+	ScorePrompt bool
+	// PromptOnly generates no token, whatever the limits above.
+	PromptOnly bool
 }
 
 const (
 	defaultNewTokens = 20
 	maxBeams         = 1024
+	// maxShift bounds what is added to a logit, far from where a sum could overflow.
+	maxShift = 1e9
 )
 
 var earlyStoppings = map[string]engine.EarlyStopping{
@@ -73,6 +83,8 @@ func (d Decoding) check() error {
 		{within(d.MinP, 0, 1), "min_p", d.MinP, "0 to 1"},
 		{d.RepetitionPenalty == 0 || within(d.RepetitionPenalty, 1e-9, 1e9), "repetition_penalty", d.RepetitionPenalty, "a positive number"},
 		{d.NoRepeatNGramSize >= 0, "no_repeat_ngram_size", d.NoRepeatNGramSize, "0 or more"},
+		{within(d.PresencePenalty, -maxShift, maxShift), "presence_penalty", d.PresencePenalty, "-1e9 to 1e9"},
+		{within(d.FrequencyPenalty, -maxShift, maxShift), "frequency_penalty", d.FrequencyPenalty, "-1e9 to 1e9"},
 		{d.NumBeams >= 0 && d.NumBeams <= maxBeams, "num_beams", d.NumBeams, fmt.Sprint("1 to ", maxBeams)},
 		{within(d.LengthPenalty, -math.MaxFloat32, math.MaxFloat32), "length_penalty", d.LengthPenalty, "a finite number"},
 		{d.TopLogprobs >= 0, "top_logprobs", d.TopLogprobs, "0 or more"},
@@ -93,7 +105,15 @@ func (m *Model) request(prompt Prompt, d Decoding) (engine.Request, error) {
 	if err := cmp.Or(m.defaults.refusal(d), d.check()); err != nil {
 		return engine.Request{}, err
 	}
-	ids, err := m.encode(prompt, 1)
+	bias, err := m.logitBias(d.LogitBias)
+	if err != nil {
+		return engine.Request{}, err
+	}
+	room := 1
+	if d.PromptOnly {
+		room = 0
+	}
+	ids, err := m.encode(prompt, room)
 	if err != nil {
 		return engine.Request{}, err
 	}
@@ -105,14 +125,18 @@ func (m *Model) request(prompt Prompt, d Decoding) (engine.Request, error) {
 	}
 	r := engine.Request{
 		Prompt: ids, MaxNewTokens: cmp.Or(d.MaxNewTokens, defaultNewTokens), TopLogprobs: min(d.TopLogprobs, m.info.Vocabulary),
+		ScorePrompt: d.ScorePrompt,
 		Rules: engine.Rules{
+			PresencePenalty: float32(d.PresencePenalty), FrequencyPenalty: float32(d.FrequencyPenalty), Bias: bias,
 			RepetitionPenalty: float32(d.RepetitionPenalty), NoRepeatNGram: d.NoRepeatNGramSize,
 			MinNewTokens: cmp.Or(d.MinNewTokens, m.defaults.minLength-len(ids)),
 			Suppress:     m.defaults.suppress, SuppressFirst: m.defaults.suppressFirst, Renormalize: m.defaults.renormalize,
 		},
 		Beams: engine.Beams{Count: d.NumBeams, LengthPenalty: d.LengthPenalty, EarlyStopping: earlyStoppings[d.EarlyStopping]},
 	}
-	if d.MaxNewTokens == 0 && d.MaxLength > 0 {
+	if d.PromptOnly {
+		r.MaxNewTokens = 0
+	} else if d.MaxNewTokens == 0 && d.MaxLength > 0 {
 		if r.MaxNewTokens = d.MaxLength - len(ids); r.MaxNewTokens <= 0 {
 			return r, fmt.Errorf("%w: it has %d tokens and max_length is %d; set max_new_tokens", ErrTooLong, len(ids), d.MaxLength)
 		}
@@ -135,6 +159,20 @@ func (m *Model) request(prompt Prompt, d Decoding) (engine.Request, error) {
 		r.Stopped = stopStrings(slices.Clone(d.Stop)).endedBy(tokenizer)
 	}
 	return r, nil
+}
+
+func (m *Model) logitBias(given map[int]float64) (map[int]float32, error) {
+	bias := make(map[int]float32, len(given))
+	for id, value := range given {
+		if id < 0 || id >= m.info.Vocabulary {
+			return nil, fmt.Errorf("%w: logit_bias: token id %d is outside the model's vocabulary of %d", ErrInvalidOption, id, m.info.Vocabulary)
+		}
+		if math.IsNaN(value) || value > maxShift {
+			return nil, fmt.Errorf("%w: logit_bias %v: want at most 1e9", ErrInvalidOption, value)
+		}
+		bias[id] = float32(max(value, -maxShift))
+	}
+	return bias, nil
 }
 
 // eos falls back on the tokenizer's token, as MPT's config names none.

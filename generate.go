@@ -18,6 +18,10 @@ type Completion struct {
 	Logprobs []float32 `json:"logprobs"`
 	// TopLogprobs has the likeliest tokens, best first, at the place of each of IDs, if Decoding asks.
 	TopLogprobs [][]TokenLogprob `json:"top_logprobs,omitempty"`
+	// PromptLogprobs and PromptTopLogprobs are the same for each of PromptIDs but the first, with
+	// Decoding.ScorePrompt. From Stream they come with the first piece.
+	PromptLogprobs    []float32        `json:"prompt_logprobs,omitempty"`
+	PromptTopLogprobs [][]TokenLogprob `json:"prompt_top_logprobs,omitempty"`
 	// Text leaves special tokens out. It is empty for a model without a tokenizer.
 	Text string `json:"text"`
 	// FinishReason is "stop" or "length"; from Stream it is empty but on the last piece.
@@ -38,7 +42,10 @@ func (m *Model) Generate(ctx context.Context, prompt Prompt, decoding Decoding) 
 		if err != nil {
 			return Completion{}, err
 		}
-		all.PromptIDs, all.FinishReason = piece.PromptIDs, piece.FinishReason
+		if all.PromptIDs == nil {
+			all.PromptIDs, all.PromptLogprobs, all.PromptTopLogprobs = piece.PromptIDs, piece.PromptLogprobs, piece.PromptTopLogprobs
+		}
+		all.FinishReason = piece.FinishReason
 		all.IDs, all.Logprobs = append(all.IDs, piece.IDs...), append(all.Logprobs, piece.Logprobs...)
 		all.TopLogprobs = append(all.TopLogprobs, piece.TopLogprobs...)
 		text.WriteString(piece.Text)
@@ -68,19 +75,27 @@ func (m *Model) Stream(ctx context.Context, prompt Prompt, decoding Decoding) it
 				yield(Completion{}, err)
 				return
 			}
-			piece := Completion{PromptIDs: request.Prompt, IDs: output.IDs, Logprobs: output.Logprobs, Text: text.push(output), FinishReason: output.Finish}
-			for _, alternatives := range output.Top {
-				top := make([]TokenLogprob, len(alternatives))
-				for i, alternative := range alternatives {
-					top[i] = TokenLogprob(alternative)
-				}
-				piece.TopLogprobs = append(piece.TopLogprobs, top)
+			piece := Completion{
+				PromptIDs: request.Prompt, PromptLogprobs: output.Prompt.Logprobs, PromptTopLogprobs: tokenLogprobs(output.Prompt.Top),
+				IDs: output.IDs, Logprobs: output.Logprobs, TopLogprobs: tokenLogprobs(output.Top),
+				Text: text.push(output), FinishReason: output.Finish,
 			}
 			if !yield(piece, nil) {
 				return
 			}
 		}
 	}
+}
+
+func tokenLogprobs(places [][]engine.Alternative) (all [][]TokenLogprob) {
+	for _, alternatives := range places {
+		top := make([]TokenLogprob, len(alternatives))
+		for i, alternative := range alternatives {
+			top[i] = TokenLogprob(alternative)
+		}
+		all = append(all, top)
+	}
+	return all
 }
 
 // A textStream holds back text until it is known not to be part of a stop string.

@@ -127,7 +127,7 @@ func (b *beamSearch) advance(pages *pages) {
 		}
 		pages.release(child.seq)
 		if place < b.Beams.Count {
-			output := Output{IDs: child.seq.tokens[len(b.Prompt):], Logprobs: child.logprobs, Finish: finish}
+			output := Output{IDs: child.seq.tokens[len(b.Prompt):], Scores: Scores{Logprobs: child.logprobs}, Finish: finish}
 			b.finished = append(b.finished, hypothesis{output, b.normalized(e.score, generated)})
 		}
 	}

@@ -111,7 +111,7 @@ func generate(t *testing.T, e *Engine, r Request) (all Output) {
 		if err != nil {
 			t.Error(err)
 		}
-		all = Output{append(all.IDs, output.IDs...), append(all.Logprobs, output.Logprobs...), append(all.Top, output.Top...), output.Finish}
+		all.extend(output)
 	}
 	return all
 }
@@ -321,5 +321,16 @@ func TestTopLogprobsComeBeforeTheRules(t *testing.T) {
 	got := generate(t, e, Request{Prompt: []int{7}, MaxNewTokens: 1, TopLogprobs: 2, Rules: Rules{Suppress: ids[:1]}})
 	if top := got.Top[0]; len(top) != 2 || top[0].ID != ids[0] || top[1] != (Alternative{ids[1], got.Logprobs[0]}) {
 		t.Errorf("got %+v, want the order %v", got, ids)
+	}
+}
+
+// The expected values follow OpenAI's formula: logit − count × frequency − (count > 0) × presence + bias.
+func TestPenaltiesCountGeneratedTokensOnly(t *testing.T) {
+	r := Request{Prompt: []int{0, 1}, Rules: Rules{PresencePenalty: 0.5, FrequencyPenalty: 2, Bias: map[int]float32{2: 10, 3: -1, 4: 100}, Suppress: []int{4}}}
+	raw := []float32{1, 1, 1, 1, 1}
+	scores := slices.Clone(raw)
+	r.apply(scores, raw, 0, []int{0, 1, 1, 2, 2, 2})
+	if want := []float32{1, -1.5, 4.5, 0, forbidden}; !slices.Equal(scores, want) {
+		t.Errorf("got %v, want %v", scores, want)
 	}
 }

@@ -9,7 +9,8 @@ import (
 
 // A Request asks for the continuation of a prompt. Its values have been checked.
 type Request struct {
-	Prompt       []int
+	Prompt []int
+	// MaxNewTokens of 0 gives one Output without tokens.
 	MaxNewTokens int
 	EOS          []int
 	// Stopped, if set, reports whether the last of the tokens ends the sequence.
@@ -20,6 +21,8 @@ type Request struct {
 	Beams    Beams
 	// TopLogprobs is the number of alternatives to report at each token. A beam search reports none.
 	TopLogprobs int
+	// ScorePrompt asks for Output.Prompt. No cached prefix can then be reused.
+	ScorePrompt bool
 }
 
 // finish says why a sequence ends with these tokens, or is empty if it does not.
@@ -47,17 +50,40 @@ func (r *Request) random() *rand.Rand {
 // Generate yields the new tokens as they come; a beam search yields them all at its end.
 func (e *Engine) Generate(ctx context.Context, r Request) iter.Seq2[Output, error] {
 	return func(yield func(Output, error) bool) {
-		j := &job{sequences: []*sequence{{tokens: slices.Clone(r.Prompt), wanted: len(r.Prompt) - 1}}}
+		if r.MaxNewTokens == 0 && (!r.ScorePrompt || len(r.Prompt) == 1) {
+			yield(Output{Finish: FinishLength}, nil)
+			return
+		}
+		// With no new token, the last one's logits go unused, but a rotary embedding may depend on the full length.
+		seq := &sequence{tokens: slices.Clone(r.Prompt), wanted: len(r.Prompt) - 1, private: r.MaxNewTokens == 0}
+		j := &job{sequences: []*sequence{seq}}
 		if r.Beams.Count > 1 {
 			j.consume = newBeamSearch(j, &r).consume
 		} else {
 			j.consume = followOne(j, &r)
 		}
+		if r.ScorePrompt {
+			seq.wanted, j.consume = 0, scorePrompt(j, &r, j.consume)
+		}
 		e.submit(ctx, j)(yield)
 	}
 }
 
-func followOne(j *job, r *Request) func(*scheduler, *sequence, int, logits) {
+// scorePrompt takes the logits within the prompt, and leaves those after it to next.
+func scorePrompt(j *job, r *Request, next consumer) consumer {
+	return func(s *scheduler, seq *sequence, position int, row logits) {
+		if position+1 >= len(r.Prompt) {
+			next(s, seq, position, row)
+			return
+		}
+		j.prompt.add(s, row, r.Prompt[position+1], r.TopLogprobs)
+		if r.MaxNewTokens == 0 && position+2 == len(r.Prompt) {
+			j.emit(Output{Finish: FinishLength})
+		}
+	}
+}
+
+func followOne(j *job, r *Request) consumer {
 	random := r.random()
 	return func(s *scheduler, seq *sequence, _ int, row logits) {
 		scores, largest := row.values, row.largest
@@ -77,34 +103,17 @@ func followOne(j *job, r *Request) func(*scheduler, *sequence, int, logits) {
 			return
 		}
 		seq.tokens = append(seq.tokens, id)
-		output := Output{IDs: []int{id}, Logprobs: []float32{row.logprob(id)}, Finish: r.finish(seq.tokens)}
-		if r.TopLogprobs > 0 {
-			top := make([]Alternative, 0, r.TopLogprobs)
-			for _, c := range s.sampler.best(row.values, r.TopLogprobs) {
-				top = append(top, Alternative{c.id, row.logprob(c.id)})
-			}
-			output.Top = [][]Alternative{top}
-		}
+		output := Output{IDs: []int{id}, Finish: r.finish(seq.tokens)}
+		output.add(s, row, id, r.TopLogprobs)
 		j.emit(output)
 	}
 }
 
-// Score returns the log-probability of each of ids but the first, of which there are at least two.
-func (e *Engine) Score(ctx context.Context, ids []int) ([]float32, error) {
-	// The last token's logits go unused, but a rotary embedding may depend on the full length.
-	j := &job{sequences: []*sequence{{tokens: slices.Clone(ids), private: true}}}
-	var logprobs []float32
-	j.consume = func(_ *scheduler, seq *sequence, position int, row logits) {
-		if logprobs = append(logprobs, row.logprob(seq.tokens[position+1])); position+2 == len(seq.tokens) {
-			j.emit(Output{IDs: seq.tokens[1:], Logprobs: logprobs, Finish: FinishLength})
-		}
+// Score returns the log-probability of each of ids but the first.
+func (e *Engine) Score(ctx context.Context, ids []int) (logprobs []float32, err error) {
+	var output Output
+	for output, err = range e.Generate(ctx, Request{Prompt: ids, ScorePrompt: true}) {
+		logprobs = output.Prompt.Logprobs
 	}
-	var all []float32
-	for output, err := range e.submit(ctx, j) {
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, output.Logprobs...)
-	}
-	return all, nil
+	return logprobs, err
 }

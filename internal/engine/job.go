@@ -17,12 +17,35 @@ const (
 // Output is the tokens of a request since its last Output.
 type Output struct {
 	IDs []int
-	// Logprobs are those of IDs, from the unmodified logits.
-	Logprobs []float32
-	// Top has, for each of IDs, the Request.TopLogprobs likeliest tokens.
-	Top [][]Alternative
+	// Scores are those of IDs.
+	Scores
+	// Prompt rates each token of the prompt but the first, on the first Output of a request that asks.
+	Prompt Scores
 	// Finish is set on the last Output.
 	Finish string
+}
+
+// Scores rate a run of tokens by the unmodified logits.
+type Scores struct {
+	Logprobs []float32
+	// Top has, for each token, the Request.TopLogprobs likeliest in its place.
+	Top [][]Alternative
+}
+
+func (scores *Scores) add(s *scheduler, row logits, id, alternatives int) {
+	scores.Logprobs = append(scores.Logprobs, row.logprob(id))
+	if alternatives > 0 {
+		top := make([]Alternative, 0, alternatives)
+		for _, c := range s.sampler.best(row.values, alternatives) {
+			top = append(top, Alternative{c.id, row.logprob(c.id)})
+		}
+		scores.Top = append(scores.Top, top)
+	}
+}
+
+func (o *Output) extend(more Output) {
+	o.IDs, o.Logprobs, o.Top = append(o.IDs, more.IDs...), append(o.Logprobs, more.Logprobs...), append(o.Top, more.Top...)
+	o.Finish = more.Finish
 }
 
 // An Alternative is a token that could have come.
@@ -42,12 +65,16 @@ func WithObserver(ctx context.Context, observer Observer) context.Context {
 	return context.WithValue(ctx, observerKey{}, observer)
 }
 
+// A consumer takes the logits that follow token `position` of a sequence.
+type consumer func(s *scheduler, seq *sequence, position int, row logits)
+
 // A job is a request inside the engine.
 type job struct {
 	sequences []*sequence
-	// consume takes the logits that follow token `position` of a sequence.
-	consume  func(s *scheduler, seq *sequence, position int, row logits)
-	observer Observer
+	consume   consumer
+	observer  Observer
+	// prompt gathers the scores that the first Output carries.
+	prompt Scores
 	// exclusive, if set, is all that the job does.
 	exclusive func() error
 	// done is for the engine's goroutine alone.
@@ -66,7 +93,9 @@ func (j *job) emit(more Output) {
 		j.observer(more)
 	}
 	j.mu.Lock()
-	j.output = Output{append(j.output.IDs, more.IDs...), append(j.output.Logprobs, more.Logprobs...), append(j.output.Top, more.Top...), more.Finish}
+	if j.output.extend(more); j.prompt.Logprobs != nil {
+		j.output.Prompt, j.prompt = j.prompt, Scores{}
+	}
 	j.mu.Unlock()
 	j.done = more.Finish != ""
 	notify(j.ready)

@@ -11,11 +11,15 @@ var (
 	errNoToken = errors.New("the decoding settings forbid every token")
 )
 
-// Rules change the scores of tokens, as transformers' logits processors of the same names do.
+// Rules change the scores of tokens, as the transformers and OpenAI settings of the same names do.
 type Rules struct {
 	// RepetitionPenalty of 0 or 1 is none.
 	RepetitionPenalty float32
-	NoRepeatNGram     int
+	// A token that has been generated loses PresencePenalty, and FrequencyPenalty for each time.
+	PresencePenalty, FrequencyPenalty float32
+	// Bias is added to the scores of its tokens.
+	Bias          map[int]float32
+	NoRepeatNGram int
 	// MinNewTokens holds EOS back.
 	MinNewTokens int
 	// Suppress is never chosen, and SuppressFirst not as the first new token.
@@ -26,9 +30,12 @@ type Rules struct {
 
 func (r *Rules) penalizes() bool { return r.RepetitionPenalty != 0 && r.RepetitionPenalty != 1 }
 
+func (r *Rules) countsTokens() bool { return r.PresencePenalty != 0 || r.FrequencyPenalty != 0 }
+
 // changeScores reports whether a rule applies after `generated` new tokens.
 func (r *Rules) changeScores(generated int) bool {
-	return r.penalizes() || r.NoRepeatNGram > 0 || generated < r.MinNewTokens || len(r.Suppress) > 0 || generated == 0 && len(r.SuppressFirst) > 0
+	return r.penalizes() || r.countsTokens() || len(r.Bias) > 0 || r.NoRepeatNGram > 0 ||
+		generated < r.MinNewTokens || len(r.Suppress) > 0 || generated == 0 && len(r.SuppressFirst) > 0
 }
 
 // apply changes scores, which start as raw minus offset, for the token that follows `tokens`.
@@ -42,6 +49,18 @@ func (r *Request) apply(scores, raw []float32, offset float32, tokens []int) {
 				scores[id] = score / r.RepetitionPenalty
 			}
 		}
+	}
+	if r.countsTokens() {
+		counts := map[int]float32{}
+		for _, id := range tokens[len(r.Prompt):] {
+			counts[id]++
+		}
+		for id, count := range counts {
+			scores[id] -= r.PresencePenalty + count*r.FrequencyPenalty
+		}
+	}
+	for id, bias := range r.Bias {
+		scores[id] += bias
 	}
 	if n := r.NoRepeatNGram; n > 0 && len(tokens) >= n {
 		tail := tokens[len(tokens)-n+1:]

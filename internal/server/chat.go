@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/cleave/cleave"
 )
@@ -29,7 +28,9 @@ func (s *Server) completeChat(w *response, httpRequest *http.Request) error {
 	defaults.MaxNewTokens = ReplyTokens(s.model)
 	r := readRequest(f, defaults)
 	r.prompts = []cleave.Prompt{{Messages: readMessages(f)}}
-	readNumber(f, "max_completion_tokens", &r.decoding.MaxNewTokens, 1, math.MaxInt32)
+	for _, name := range []string{"max_tokens", "max_completion_tokens"} {
+		readNumber(f, name, &r.decoding.MaxNewTokens, 1, math.MaxInt32)
+	}
 	f.readBool("logprobs", &r.logprobs)
 	readNumber(f, "top_logprobs", &r.decoding.TopLogprobs, 0, maxTopLogprobs)
 	f.require(r.logprobs || r.decoding.TopLogprobs == 0, "top_logprobs", "logprobs to be true")
@@ -96,31 +97,4 @@ func readContent(f *fields) string {
 		})
 	}
 	return strings.Join(lines, "\n")
-}
-
-func (s *Server) chatLogprobs(piece cleave.Completion) object {
-	content := make([]object, len(piece.IDs))
-	for i, id := range piece.IDs {
-		top := []object{}
-		if piece.TopLogprobs != nil {
-			for _, other := range piece.TopLogprobs[i] {
-				top = append(top, s.describeToken(other.ID, other.Logprob))
-			}
-		}
-		content[i] = s.describeToken(id, piece.Logprobs[i])
-		content[i]["top_logprobs"] = top
-	}
-	return object{"content": content, "refusal": nil}
-}
-
-// describeToken gives no bytes for a token that holds only part of a character.
-func (s *Server) describeToken(id int, logprob float32) object {
-	token := s.spell(id)
-	var bytes []int
-	if !strings.ContainsRune(token, utf8.RuneError) {
-		for _, b := range []byte(token) {
-			bytes = append(bytes, int(b))
-		}
-	}
-	return object{"token": token, "logprob": logprob, "bytes": bytes}
 }

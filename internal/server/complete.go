@@ -77,7 +77,10 @@ type draft struct {
 }
 
 func (d *draft) add(p cleave.Completion) {
-	d.PromptIDs, d.FinishReason = p.PromptIDs, p.FinishReason
+	if d.PromptIDs == nil {
+		d.PromptIDs, d.PromptLogprobs, d.PromptTopLogprobs = p.PromptIDs, p.PromptLogprobs, p.PromptTopLogprobs
+	}
+	d.FinishReason = p.FinishReason
 	d.IDs, d.Logprobs, d.TopLogprobs = append(d.IDs, p.IDs...), append(d.Logprobs, p.Logprobs...), append(d.TopLogprobs, p.TopLogprobs...)
 	d.text.WriteString(p.Text)
 	d.Text = d.text.String()
@@ -100,10 +103,10 @@ func (s *Server) complete(ctx context.Context, w *response, r *request, f format
 		if p.err != nil {
 			return p.err
 		}
-		if newTokens == 0 {
+		if promptTokens == 0 {
 			s.metrics.firstToken.UpdateDuration(began)
 		}
-		if p.index%r.n == 0 && drafts[p.index].IDs == nil {
+		if p.index%r.n == 0 && drafts[p.index].PromptIDs == nil {
 			promptTokens += len(p.PromptIDs)
 			s.metrics.promptTokens.Add(len(p.PromptIDs))
 		}
@@ -139,7 +142,7 @@ func (r *request) choice(f format, index int, piece cleave.Completion) object {
 		choice["finish_reason"] = piece.FinishReason
 	}
 	if r.tokenIDs {
-		choice["token_ids"] = piece.IDs
+		choice["token_ids"] = append([]int{}, piece.IDs...)
 	}
 	return choice
 }

@@ -34,9 +34,6 @@ var unimplemented = []struct {
 	name    string
 	neutral []string
 }{
-	{"frequency_penalty", []string{"0"}},
-	{"presence_penalty", []string{"0"}},
-	{"logit_bias", []string{"{}"}},
 	{"response_format", []string{`{"type":"text"}`}},
 	{"best_of", []string{"1"}},
 	{"suffix", []string{`""`}},
@@ -66,11 +63,11 @@ func readRequest(f *fields, defaults cleave.Decoding) *request {
 	})
 	readLength(f, &r.decoding)
 	readSampling(f, &r.decoding)
+	readPenalties(f, &r.decoding)
 	return r
 }
 
 func readLength(f *fields, d *cleave.Decoding) {
-	readNumber(f, "max_tokens", &d.MaxNewTokens, 1, math.MaxInt32)
 	readNumber(f, "min_tokens", &d.MinNewTokens, 0, math.MaxInt32)
 	f.readBool("ignore_eos", &d.IgnoreEOS)
 	var stop oneOrMany[string]
@@ -97,12 +94,22 @@ func readSampling(f *fields, d *cleave.Decoding) {
 	if readNumber(f, "min_p", &d.MinP, 0, 1) {
 		d.DoSample = true
 	}
-	readNumber(f, "repetition_penalty", &d.RepetitionPenalty, 0.001, 1000)
 	if value := f.take("seed"); value != nil {
 		var negative int64
 		if d.Seed = new(uint64); json.Unmarshal(value, d.Seed) != nil {
 			f.require(json.Unmarshal(value, &negative) == nil, "seed", "a whole number of 64 bits")
 			*d.Seed = uint64(negative)
 		}
+	}
+}
+
+func readPenalties(f *fields, d *cleave.Decoding) {
+	readNumber(f, "repetition_penalty", &d.RepetitionPenalty, 0.001, 1000)
+	readNumber(f, "presence_penalty", &d.PresencePenalty, -2, 2)
+	readNumber(f, "frequency_penalty", &d.FrequencyPenalty, -2, 2)
+	const want = "an object from token ids to numbers from -100 to 100"
+	f.read("logit_bias", &d.LogitBias, want)
+	for _, bias := range d.LogitBias {
+		f.require(math.Abs(bias) <= 100, "logit_bias", want)
 	}
 }

@@ -28,7 +28,7 @@ const (
 )
 
 type fixture struct {
-	*testing.T
+	testing.TB
 	server   *Server
 	url, key string
 	client   *http.Client
@@ -37,7 +37,7 @@ type fixture struct {
 	served func() error
 }
 
-func start(t *testing.T, change func(*Options)) *fixture {
+func start(t testing.TB, change func(*Options)) *fixture {
 	model, err := cleave.Open(t.Context(), modelDir, cleave.Options{
 		DType: "fp32", Threads: 1, Tokenizer: "../tokenizer/testdata/tiny", ChatTemplate: "../../testdata/chat/template.jinja",
 	})
@@ -205,11 +205,14 @@ func TestRefusals(t *testing.T) {
 		status     int
 		mention    string
 	}{
-		{textRoute, `{"prompt": "a", "frequency_penalty": 0.5}`, 400, "frequency_penalty"},
-		{textRoute, `{"prompt": "a", "logit_bias": {"1": 5}}`, 400, "logit_bias"},
+		{textRoute, `{"prompt": "a", "frequency_penalty": 2.5}`, 400, "frequency_penalty"},
+		{textRoute, `{"prompt": "a", "logit_bias": {"1": 101}}`, 400, "logit_bias"},
+		{textRoute, `{"prompt": "a", "logit_bias": {"cat": 1}}`, 400, "logit_bias"},
+		{textRoute, `{"prompt": "a", "logit_bias": {"211": 1}}`, 400, "logit_bias: token id 211"},
+		{textRoute, `{"prompt": "a", "best_of": 2}`, 400, "best_of"},
 		{textRoute, `{"prompt": "a", "mirostat": 1}`, 400, "mirostat"},
-		{textRoute, `{"prompt": "a", "echo": true, "logprobs": 1}`, 400, "echo"},
-		{textRoute, `{"prompt": "a", "max_tokens": 0}`, 400, "max_tokens"},
+		{chatRoute, `{` + hello + `, "max_tokens": 0}`, 400, "max_tokens"},
+		{textRoute, `{"prompt": "a", "max_tokens": -1}`, 400, "max_tokens"},
 		{textRoute, `{"prompt": "a", "temperature": "hot"}`, 400, "temperature"},
 		{textRoute, `{"prompt": "a", "seed": 1.5}`, 400, "seed"},
 		{textRoute, `{"prompt": "a", "n": 65}`, 400, "queue holds 64"},

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -19,7 +18,6 @@ import (
 	"github.com/cleave/cleave/internal/launch"
 	"github.com/cleave/cleave/internal/prompts"
 	"github.com/cleave/cleave/internal/server"
-	"github.com/cleave/cleave/internal/textfile"
 )
 
 const stopHelp = "Ctrl-C stops a reply. "
@@ -63,7 +61,7 @@ func newChatCommand() *cobra.Command {
 	seed := command.Flags().Uint64("seed", 0, "seed of the first reply; each next reply has the next (default random)")
 
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		if err := requirePositive(command, "max-new-tokens", "max-length", "num-beams", "repetition-penalty"); err != nil {
+		if err := checkDecodingFlags(command); err != nil {
 			return err
 		}
 		model, err := flags.open(command)
@@ -134,8 +132,7 @@ func (c *conversation) run(ctx context.Context) error {
 type lineReader func(prompt string) (string, error)
 
 func pipedLines() lineReader {
-	scanner := bufio.NewScanner(textfile.NewReader(os.Stdin))
-	scanner.Buffer(nil, prompts.MaxBytes)
+	scanner := prompts.NewScanner(os.Stdin)
 	return func(string) (string, error) {
 		if !scanner.Scan() && scanner.Err() == nil {
 			return "", io.EOF
@@ -200,7 +197,7 @@ func (c *conversation) answer(ctx context.Context, text string) error {
 			return err
 		}
 		if forgotten > 0 {
-			fmt.Fprintf(os.Stderr, "cleave: warning: the context is full, so the %d earliest messages were left out\n", forgotten)
+			warnf("the context is full, so the %d earliest messages were left out", forgotten)
 		}
 		if c.decoding.Seed != nil {
 			*c.decoding.Seed++

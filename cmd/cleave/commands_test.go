@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -140,11 +141,44 @@ func TestFailuresAreOneLine(t *testing.T) {
 		{"generate --ranks 0 hi", 2, "--ranks"},
 		{"generate --kernels mmx hi", 2, "mmx"},
 		{"generate --frobnicate", 2, "frobnicate"},
+		{"tokenize -m " + tinyTokenizer + " --ids 1,99999", 1, "99999 is outside"},
+		{"tokenize -m " + tinyTokenizer + " --ids -1", 1, "-1 is outside"},
+		{"generate --seed -1 hi", 2, `--seed "-1": want a whole number from 0`},
+		{"generate --top_p most hi", 2, `--top-p "most": want a number`},
+		{"launch --timeout soon true", 2, `--timeout "soon": want a second or more`},
 		{"generte", 2, "generate"},
 	} {
 		got := runCleave(t, "", strings.Fields(c.args)...)
 		if got.status != c.status || got.stdout != "" || strings.Count(got.stderr, "\n") != 1 || !strings.Contains(got.stderr, c.want) {
 			t.Errorf("%.80s: got %+v, want status %d and one line with %q", c.args, got, c.status, c.want)
 		}
+	}
+}
+
+func TestDecodingKeysInAFileGetOneWarning(t *testing.T) {
+	generate := []string{"generate", "-m", tinyModel("gpt2")}
+	got := runCleave(t, strings.Repeat(`{"ids": [1], "max_tokens": 3, "label": "a"}`+"\n", 3), generate...)
+	if got.status != 0 || strings.Count(got.stderr, "\n") != 1 || !strings.Contains(got.stderr, `stdin:1: the key "max_tokens" is ignored`) {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestTheContextCutsGenerationWithOneWarning(t *testing.T) {
+	for flags, warnings := range map[string]int{"--max-new-tokens 7": 1, "--max-new-tokens 7 --json": 1, "--max-new-tokens 6": 0, "--max-length 8": 0} {
+		got := runCleave(t, "", strings.Fields("generate --ids 1,2 --ids 3,4 --ignore-eos --max-context 8 -m "+tinyModel("gpt2")+" "+flags)...)
+		if got.status != 0 || strings.Count(got.stderr, "\n") != warnings || strings.Count(got.stderr, "context of 8 tokens") != warnings {
+			t.Errorf("%s: got %+v", flags, got)
+		}
+	}
+}
+
+func TestEveryCommandHasAnExample(t *testing.T) {
+	for _, command := range newRootCommand().Commands() {
+		if help := succeed(t, "", command.Name(), "--help"); !command.Hidden && !strings.Contains(help, "Examples:\n  cleave "+command.Name()) {
+			t.Errorf("%s --help has no example", command.Name())
+		}
+	}
+	if got := succeed(t, "", "--version"); !strings.HasPrefix(got, "cleave version ") || !strings.Contains(got, runtime.Version()) {
+		t.Errorf("--version printed %q", got)
 	}
 }

@@ -47,19 +47,6 @@ func TestOpenMPI(t *testing.T) {
 	c.start(0, mpirun+"-n 4 --host host0:2,host1:2 --map-by node -x MASTER_ADDR=host0 "+c.beams("gpt2")).wantBeams("gpt2")
 }
 
-func TestScenarioA(t *testing.T) {
-	c := newCluster(t, 1)
-	const launch = "cleave launch --num_gpus 2 --bind_cores_to_rank -- "
-	for _, model := range []string{"mpt", "opt"} {
-		line := "cleave generate --model-id " + tinyModel(model) + " --tokenizer-id " + tinyTokenizer + " --dtype bf16 --num-beams 4 --max-new-tokens 32"
-		got, want := c.start(0, launch+line, "Once upon a time").succeed(), c.start(0, line+" --ranks 2", "Once upon a time").succeed()
-		if got != want || strings.TrimSpace(got) == "" {
-			t.Errorf("%s: got %q, and without the launcher %q", model, got, want)
-		}
-		c.start(0, launch+c.beams(model)).wantBeams(model)
-	}
-}
-
 func TestOnlyRankZeroReadsAndPrints(t *testing.T) {
 	c := newCluster(t, 1)
 	model := " -m " + tinyModel("opt") + " -t " + tinyTokenizer

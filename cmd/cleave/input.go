@@ -1,8 +1,6 @@
 package main
 
 import (
-	"cmp"
-	"context"
 	"fmt"
 	"io"
 	"iter"
@@ -12,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cleave/cleave"
 	"github.com/cleave/cleave/internal/prompts"
 )
 
@@ -21,11 +18,13 @@ type inputFlags struct {
 	file  string
 	ids   []string
 	whole bool
+	// inspect, if set, sees each entry of a file, in order.
+	inspect func(prompts.Entry)
 }
 
 func (f *inputFlags) add(command *cobra.Command) {
 	flags := command.Flags()
-	flags.StringVar(&f.file, "input", "", "read a `file` of text lines or JSON Lines; - is stdin, the default without arguments")
+	flags.StringVar(&f.file, "input", "", "read a `file` of text lines, JSON Lines or a JSON list; - is stdin, the default without arguments")
 	flags.BoolVar(&f.whole, "whole", false, "take the file or stdin as one text, exactly as it is")
 	flags.StringArrayVar(&f.ids, "ids", nil, "token ids in place of text, as `1,2,3`; repeatable")
 }
@@ -72,8 +71,15 @@ func (f *inputFlags) open(args []string) (iter.Seq2[prompts.Entry, error], error
 		defer file.Close()
 		if f.whole {
 			yield(prompts.Whole(file, name))
-		} else {
-			prompts.Lines(file, name)(yield)
+			return
+		}
+		for entry, err := range prompts.Read(file, name) {
+			if f.inspect != nil {
+				f.inspect(entry)
+			}
+			if !yield(entry, err) {
+				return
+			}
 		}
 	}, nil
 }
@@ -91,78 +97,4 @@ func parseIDs(list string) ([]int, error) {
 		return nil, usagef("--ids is empty")
 	}
 	return ids, nil
-}
-
-// A task handles the input of the given index, and passes its output to print as it comes.
-type task func(ctx context.Context, index int, prompt cleave.Prompt, print func(string)) error
-
-// runInOrder runs up to `parallel` tasks at once and writes their output to stdout in input order.
-// It stops at the first input that fails, having written all before it.
-func runInOrder(ctx context.Context, inputs iter.Seq2[prompts.Entry, error], parallel int, run task) error {
-	// Room for many pieces, so that a task seldom waits for its turn to print.
-	const pieces, lookahead = 256, 4
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	results, slots := make(chan *result, lookahead*parallel), make(chan struct{}, parallel)
-	go func() {
-		defer close(results)
-		index := 0
-		for entry, err := range inputs {
-			r := &result{make(chan string, pieces), err}
-			if !send(ctx, slots, struct{}{}) || !send(ctx, results, r) {
-				return
-			}
-			if err != nil {
-				close(r.output)
-				return
-			}
-			go func(index int) {
-				r.err = run(ctx, index, cleave.Prompt{Text: entry.Text, IDs: entry.IDs}, func(piece string) { send(ctx, r.output, piece) })
-				if r.err != nil && entry.Origin != "" {
-					r.err = fmt.Errorf("%s: %w", entry.Origin, r.err)
-				}
-				close(r.output)
-				<-slots
-			}(index)
-			index++
-		}
-	}()
-	// A write blocks while stdout's reader is stalled, and a signal has to end the command even then.
-	written := make(chan error, 1)
-	go func() { written <- writeInOrder(results) }()
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case err := <-written:
-		return cmp.Or(err, context.Cause(ctx))
-	}
-}
-
-// A result is a task's output, and its error once the output is closed.
-type result struct {
-	output chan string
-	err    error
-}
-
-func writeInOrder(results <-chan *result) error {
-	for r := range results {
-		for piece := range r.output {
-			if _, err := os.Stdout.WriteString(piece); err != nil {
-				return err
-			}
-		}
-		if r.err != nil {
-			return r.err
-		}
-	}
-	return nil
-}
-
-func send[T any](ctx context.Context, to chan<- T, value T) bool {
-	select {
-	case to <- value:
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

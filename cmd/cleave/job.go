@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"os/signal"
 	"slices"
@@ -30,7 +29,7 @@ func deferToLeader(command *cobra.Command) error {
 	job, _, _ := launch.JobFromEnv(os.Getenv) // cleave.Open reports the error
 	if job.Rank != 0 && slices.Contains(leaderOnly, command.Name()) {
 		if job.Launcher == launch.ByHand { // there may be no rank 0 to print anything
-			fmt.Fprintf(os.Stderr, "cleave: warning: RANK=%d, and %s runs on rank 0 only; unset RANK to run it here\n", job.Rank, command.Name())
+			warnf("RANK=%d, and %s runs on rank 0 only; unset RANK to run it here", job.Rank, command.Name())
 		}
 		return cleave.ErrFollower
 	}
@@ -72,22 +71,4 @@ func endWithModel(command *cobra.Command, model *cleave.Model) {
 			cancel(model.Err())
 		}
 	}()
-}
-
-// seconds is a flag for a duration, in which a bare number means seconds.
-type seconds time.Duration
-
-func (s *seconds) String() string { return time.Duration(*s).String() }
-func (s *seconds) Type() string   { return "time" }
-
-func (s *seconds) Set(text string) error {
-	d, err := time.ParseDuration(text)
-	if err != nil {
-		d, err = time.ParseDuration(text + "s")
-	}
-	if err != nil || d < time.Second {
-		return errors.New("want a second or more, as in 90 or 2m")
-	}
-	*s = seconds(d)
-	return nil
 }

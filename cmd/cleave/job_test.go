@@ -11,13 +11,11 @@ import (
 
 func TestALaunchedServerDrains(t *testing.T) {
 	command := cleaveCommand(t, "launch", "--num_gpus", "2", "--grace", "50", "--", os.Args[0], "serve", "-m", tinyModel("bloom"), "--port", "0")
-	stderr := startInGroup(t, command, command.StderrPipe)
-	line, _ := stderr.ReadString('\n')
-	_, port, _ := strings.Cut(strings.TrimSpace(line), "http://127.0.0.1:")
+	url, stderr := startServer(t, command)
 	const request = `{"prompt": [1], "stream": true, "ignore_eos": true, "max_tokens": 500}`
-	response, err := http.Post("http://127.0.0.1:"+port+"/v1/completions", "application/json", strings.NewReader(request))
+	response, err := http.Post(url+"/v1/completions", "application/json", strings.NewReader(request))
 	if err != nil {
-		t.Fatal(line, err)
+		t.Fatal(err)
 	}
 	defer response.Body.Close()
 	if err := command.Process.Signal(syscall.SIGTERM); err != nil {
@@ -26,7 +24,7 @@ func TestALaunchedServerDrains(t *testing.T) {
 	events, _ := io.ReadAll(response.Body)
 	said, _ := io.ReadAll(stderr)
 	_ = command.Wait() // the status is checked below
-	if status := command.ProcessState.ExitCode(); status != 143 || len(said) > 0 || !strings.Contains(string(events), "[DONE]") {
+	if status := command.ProcessState.ExitCode(); status != 0 || len(said) > 0 || !strings.Contains(string(events), "[DONE]") {
 		t.Errorf("status %d, stderr %q, and the events end with %q", status, said, events[max(len(events)-200, 0):])
 	}
 }
@@ -49,5 +47,25 @@ func TestALaunchedBenchPrintsOnce(t *testing.T) {
 	got := succeed(t, "", "launch", "--num_gpus", "2", "--", os.Args[0], "bench", "-m", tinyModel("bloom"), "--rounds", "1", "--new-tokens", "1000", "--json")
 	if strings.Count(got, "\n") != 1 || !strings.Contains(got, `"ranks":2`) {
 		t.Errorf("got %q", got)
+	}
+}
+
+func TestALaunchedJobsStatus(t *testing.T) {
+	launch := []string{"launch", "--num_gpus", "2", "--"}
+	got := runCleave(t, "", append(launch, os.Args[0], "generate", "--dtype", "int3", "hi")...)
+	if got.status != 2 || strings.Count(got.stderr, "int3") != 1 || strings.Contains(got.stderr, "launch --help") {
+		t.Errorf("wrong usage: got %+v", got)
+	}
+	if got := runCleave(t, "", append(launch, "sh", "-c", "exit 7")...); got.status != 1 {
+		t.Errorf("a failure: got %+v", got)
+	}
+
+	command := cleaveCommand(t, append(launch, "sh", "-c", `trap "exit $RANK" TERM; echo ready; sleep 600 & wait`)...)
+	stdout := startInGroup(t, command, command.StdoutPipe)
+	if _, err := io.ReadFull(stdout, make([]byte, 2*len("ready\n"))); err != nil || command.Process.Signal(syscall.SIGTERM) != nil {
+		t.Fatal("the job did not start:", err)
+	}
+	if _ = command.Wait(); command.ProcessState.ExitCode() != 143 {
+		t.Errorf("SIGTERM that only one rank takes well: %v", command.ProcessState)
 	}
 }

@@ -10,7 +10,6 @@ import (
 	"os/signal"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -22,14 +21,14 @@ import (
 const defaultHostfile = "/job/hostfile"
 
 type launchFlags struct {
-	config                     launch.Config
-	selection                  launch.Selection
-	hostfile, coreList         string
-	timeout, sshConfig, helper string
-	sshPort                    int
-	sshOptions, env            []string
-	module, noPython           bool
-	noLocalRank                bool
+	config             launch.Config
+	selection          launch.Selection
+	hostfile, coreList string
+	sshConfig, helper  string
+	sshPort            int
+	sshOptions, env    []string
+	module, noPython   bool
+	noLocalRank        bool
 }
 
 func newLaunchCommand() *cobra.Command {
@@ -84,8 +83,8 @@ func (f *launchFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.coreList, "bind-core-list", "", "bind ranks within these `CPUs`, as in 0,2-4")
 	flags.StringVar(&f.config.MasterAddr, "master-addr", "", "`address` at which ranks meet (default: the first host's)")
 	flags.IntVar(&f.config.MasterPort, "master-port", 0, "`port` at which ranks meet (default: the first free one from 29500)")
-	flags.StringVar(&f.timeout, "timeout", launch.DefaultTimeout.String(), "end the job when a host is silent, or a rank stopped, for this `time`")
-	f.config.Grace = launch.DefaultGrace
+	f.config.Timeout, f.config.Grace = launch.DefaultTimeout, launch.DefaultGrace
+	flags.Var((*seconds)(&f.config.Timeout), "timeout", "end the job when a host is silent, or a rank stopped, for this `time`")
 	flags.Var((*seconds)(&f.config.Grace), "grace", "how long ranks may take to leave after the launcher gets SIGTERM")
 	flags.StringArrayVar(&f.env, "env", nil, "give every rank `NAME[=VALUE]` (repeatable)")
 	flags.BoolVar(&f.config.NoSSH, "no-ssh", false, "start only this host's ranks; run the command on each host")
@@ -125,12 +124,6 @@ func (f *launchFlags) resolve(args []string, afterDash bool) (err error) {
 	c.NodeRank = max(0, c.NodeRank)
 	c.Program = f.program(args, afterDash)
 
-	if c.Timeout, err = time.ParseDuration(f.timeout); err != nil {
-		c.Timeout, err = time.ParseDuration(f.timeout + "s")
-	}
-	if err != nil || c.Timeout < time.Second {
-		return fmt.Errorf("--timeout %q: want a second or more, as in 90 or 2m", f.timeout)
-	}
 	if c.Cores, err = parseCoreList(f.coreList); err != nil {
 		return err
 	}

@@ -77,7 +77,6 @@ func TestLaunchWrongUsage(t *testing.T) {
 		"--node-rank 1 p":            "needs --no_ssh",
 		"--no-ssh --node-rank 999 p": "--node_rank 999",
 		"--master-port 70000 p":      "--master_port",
-		"--timeout soon p":           "--timeout",
 		"--bind-core-list 3-1 p":     "--bind_core_list",
 		"--include nowhere p":        `unknown host "nowhere"`,
 		"--env NO_SUCH_VARIABLE p":   "NO_SUCH_VARIABLE",

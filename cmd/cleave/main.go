@@ -9,13 +9,14 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"runtime/debug"
 	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/cleave/cleave"
+	"github.com/cleave/cleave/internal/launch"
 )
 
 // usageError marks a wrong command line, which exits with status 2.
@@ -26,21 +27,32 @@ func (e usageError) Unwrap() error { return e.err }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
+// version is the module's, which Go takes from the tag or the commit that it builds.
+func version() string {
+	module := ""
+	if build, ok := debug.ReadBuildInfo(); ok {
+		module = build.Main.Version
+	}
+	return fmt.Sprintf("%s, %s %s/%s", cmp.Or(module, "(devel)"), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+}
+
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "cleave",
-		Short:         "Run Hugging Face language models on any number of CPU ranks",
-		Example:       `  cleave generate --ranks 2 --max-new-tokens 60 "Once upon a time"`,
+		Use:   "cleave",
+		Short: "Run Hugging Face language models on any number of CPU ranks",
+		Long: "Run a Hugging Face language model as downloaded, cut over any number of ranks.\n" +
+			"Without --model, commands use " + cleave.DefaultModel + ", a download of 270 MB.",
+		Example: `  cleave generate --ranks 2 --max-new-tokens 60 "Once upon a time"
+  cleave chat -m ./my-model --dtype int4
+  cleave serve --port 8000`,
+		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
-		name = strings.ReplaceAll(name, "_", "-")
-		if name == "model-id" || name == "tokenizer-id" {
-			name = strings.TrimSuffix(name, "-id")
-		}
-		return pflag.NormalizedName(name)
-	})
+	root.SetGlobalNormalizationFunc(normalizeFlag)
+	root.SetFlagErrorFunc(explainFlagError)
+	report := newReportCommand()
+	report.Example = "  cleave report\n  cleave report --json"
 	root.AddCommand(
 		newGenerateCommand(),
 		newChatCommand(),
@@ -52,7 +64,7 @@ func newRootCommand() *cobra.Command {
 		newBenchCommand(),
 		newLaunchCommand(),
 		newBindCommand(),
-		newReportCommand(),
+		report,
 		newRankCommand(),
 	)
 	return root
@@ -89,30 +101,6 @@ func interruptible() context.Context {
 	return ctx
 }
 
-// joinOptionalValues reads "--do-sample False" as "--do-sample=False". The word would otherwise turn
-// the flag on and become a prompt.
-func joinOptionalValues(root *cobra.Command, args []string) []string {
-	command, _, err := root.Find(args)
-	if err != nil || command.Name() == "launch" { // whose arguments belong to another program
-		return args
-	}
-	var joined []string
-	for i := 0; i < len(args); i++ {
-		if args[i] == "--" {
-			return append(joined, args[i:]...)
-		}
-		joined = append(joined, args[i])
-		name, isLong := strings.CutPrefix(args[i], "--")
-		if flag := command.Flags().Lookup(name); isLong && flag != nil && flag.NoOptDefVal != "" && i+1 < len(args) {
-			if value := strings.ToLower(args[i+1]); value == "true" || value == "false" || value == "never" && flag.Value.Type() == "string" {
-				joined[len(joined)-1] += "=" + value
-				i++
-			}
-		}
-	}
-	return joined
-}
-
 func run(ctx context.Context, args []string) (status int) {
 	root, parsed := newRootCommand(), false
 	root.PersistentPreRunE = func(command *cobra.Command, _ []string) error {
@@ -134,6 +122,9 @@ func run(ctx context.Context, args []string) (status int) {
 		return 2
 	}
 	fmt.Fprintln(os.Stderr, "cleave:", err)
+	if launch.RankStatus(err) == 2 { // the rank has said what is wrong with its command line
+		return 2
+	}
 	return 1
 }
 

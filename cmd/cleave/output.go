@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -27,3 +28,7 @@ func printJSON(print func(string), v any) error {
 func joinIDs(ids []int) string {
 	return strings.ReplaceAll(strings.Trim(fmt.Sprint(ids), "[]"), " ", ",")
 }
+
+const warningPrefix = "cleave: warning: "
+
+func warnf(format string, args ...any) { fmt.Fprintf(os.Stderr, warningPrefix+format+"\n", args...) }

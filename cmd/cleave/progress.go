@@ -61,7 +61,7 @@ func (p *progressBars) warn(message string) {
 	if p.screen != nil {
 		out = p.screen
 	}
-	fmt.Fprintln(out, "cleave: warning:", message)
+	fmt.Fprintln(out, warningPrefix+message)
 }
 
 // close wipes the bars.

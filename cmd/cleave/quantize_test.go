@@ -65,7 +65,7 @@ func TestMaxOutTokensCountsThePrompt(t *testing.T) {
 	generate := []string{"generate", "-m", tinyModel("llama-gqa"), "--ids", "5,9,2", "--json", "--ignore-eos", "--config", writeDeepSpeedConfig(t, `{"max_out_tokens": 8}`)}
 	for flags, want := range map[string]int{"--max-new-tokens 20": 5, "--max-length 12": 9, "--max-context 6": 3} {
 		var got struct{ IDs []int }
-		if err := json.Unmarshal([]byte(succeed(t, "", append(generate, strings.Fields(flags)...)...)), &got); err != nil || len(got.IDs) != want {
+		if err := json.Unmarshal([]byte(runCleave(t, "", append(generate, strings.Fields(flags)...)...).stdout), &got); err != nil || len(got.IDs) != want {
 			t.Errorf("%s: %d tokens, want %d (%v)", flags, len(got.IDs), want, err)
 		}
 	}

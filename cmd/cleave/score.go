@@ -15,9 +15,10 @@ func newScoreCommand() *cobra.Command {
 		input inputFlags
 	)
 	command := &cobra.Command{
-		Use:     "score [TEXT...]",
-		Short:   "Give the log-probabilities and the perplexity of texts",
-		Example: `  cleave score "The sky is blue." "The sky is loud."`,
+		Use:   "score [TEXT...]",
+		Short: "Give the log-probabilities and the perplexity of texts",
+		Example: `  cleave score "The sky is blue." "The sky is loud."
+  cleave score --whole --input article.txt --json`,
 	}
 	flags.add(command)
 	input.add(command)

@@ -70,7 +70,7 @@ func serve(command *cobra.Command, flags *modelFlags, address string, options se
 	}
 	defer listener.Close()
 	if !listener.Addr().(*net.TCPAddr).IP.IsLoopback() && options.APIKey == "" {
-		fmt.Fprintf(os.Stderr, "cleave: warning: anyone who can reach %s may use the model; see --api-key\n", listener.Addr())
+		warnf("anyone who can reach %s may use the model; see --api-key", listener.Addr())
 	}
 	model, err := flags.open(command)
 	if err != nil {

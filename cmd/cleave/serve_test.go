@@ -28,6 +28,21 @@ func startInGroup(t *testing.T, command *exec.Cmd, pipe func() (io.ReadCloser, e
 	return bufio.NewReader(output)
 }
 
+// startServer returns a server's URL once it listens, and the rest of its stderr.
+func startServer(t *testing.T, command *exec.Cmd) (string, io.Reader) {
+	t.Helper()
+	stderr, said := startInGroup(t, command, command.StderrPipe), ""
+	for {
+		line, err := stderr.ReadString('\n')
+		if _, url, found := strings.Cut(strings.TrimSpace(line), " at "); found && strings.HasPrefix(url, "http://127.0.0.1:") {
+			return url, stderr
+		}
+		if said += line; err != nil {
+			t.Fatal(said)
+		}
+	}
+}
+
 func TestServeEnds(t *testing.T) {
 	killRank := func(leader int) error {
 		return syscall.Kill(slices.DeleteFunc(livingInGroup(leader), func(pid int) bool { return pid == leader })[0], syscall.SIGKILL)
@@ -44,16 +59,11 @@ func TestServeEnds(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			command := cleaveCommand(t, "serve", "-m", tinyModel("bloom"), "--ranks", "2", "--port", "0")
-			stderr := startInGroup(t, command, command.StderrPipe)
-			line, _ := stderr.ReadString('\n')
-			_, port, found := strings.Cut(strings.TrimSpace(line), "http://127.0.0.1:")
-			if !found {
-				t.Fatal(line)
-			}
+			url, stderr := startServer(t, command)
 			body := io.Reader(http.NoBody)
 			if c.tokens != "" {
 				request := `{"prompt": [1], "stream": true, "ignore_eos": true, "max_tokens": ` + c.tokens + "}"
-				response, err := http.Post("http://127.0.0.1:"+port+"/v1/completions", "application/json", strings.NewReader(request))
+				response, err := http.Post(url+"/v1/completions", "application/json", strings.NewReader(request))
 				if err != nil {
 					t.Fatal(err)
 				}

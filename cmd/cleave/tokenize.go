@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"runtime"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -15,9 +17,10 @@ func newTokenizeCommand() *cobra.Command {
 		input inputFlags
 	)
 	command := &cobra.Command{
-		Use:     "tokenize [TEXT...]",
-		Short:   "Turn text into token ids, without reading weights",
-		Example: `  cleave tokenize -m openai-community/gpt2 "Hello, world"`,
+		Use:   "tokenize [TEXT...]",
+		Short: "Turn text into token ids, without reading weights",
+		Example: `  cleave tokenize -m openai-community/gpt2 "Hello, world"
+  cleave tokenize -m openai-community/gpt2 --ids 15496,11,995`,
 	}
 	flags.addSource(command)
 	input.add(command)
@@ -41,6 +44,9 @@ func newTokenizeCommand() *cobra.Command {
 				if ids, err = tokenizer.Encode(prompt.Text); err != nil {
 					return err
 				}
+			}
+			if at := slices.IndexFunc(prompt.IDs, func(id int) bool { return id < 0 || id >= tokenizer.Size() }); at >= 0 {
+				return fmt.Errorf("token id %d is outside the tokenizer's vocabulary of %d", ids[at], tokenizer.Size())
 			}
 			switch {
 			case *asJSON:

@@ -1,25 +1,22 @@
-// Package prompts reads files of prompts: text lines or JSON Lines.
+// Package prompts reads files of prompts: text lines, JSON Lines or a JSON list.
 package prompts
 
 import (
 	"bufio"
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"iter"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"unicode/utf8"
 
-	"github.com/cleave/cleave/internal/jsonfile"
 	"github.com/cleave/cleave/internal/textfile"
 )
 
-// MaxBytes bounds one prompt.
-const MaxBytes = 64 << 20
+// maxBytes bounds one prompt, and a JSON list of them.
+const maxBytes = 64 << 20
 
 // An Entry is text or, if IDs is not nil, token ids.
 type Entry struct {
@@ -27,14 +24,15 @@ type Entry struct {
 	IDs  []int
 	// Origin names the entry in errors.
 	Origin string
+	// OtherKeys are those of its JSON object that do not hold the prompt, sorted.
+	OtherKeys []string
 }
 
 var (
 	errEncoding = errors.New("not UTF-8, nor UTF-16 with a byte-order mark")
-	errTooLarge = fmt.Errorf("more than %d bytes in one prompt", MaxBytes)
+	errNoInput  = errors.New("no input in it")
+	errTooLarge = fmt.Errorf("more than %d bytes in one prompt or JSON list", maxBytes)
 )
-
-var objectStart = regexp.MustCompile(`^\{\s*"`)
 
 func checkText(text []byte) error {
 	if !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
@@ -45,8 +43,8 @@ func checkText(text []byte) error {
 
 // Whole reads all of r as one prompt.
 func Whole(r io.Reader, name string) (Entry, error) {
-	text, err := io.ReadAll(io.LimitReader(textfile.NewReader(r), MaxBytes+1))
-	if err == nil && len(text) > MaxBytes {
+	text, err := io.ReadAll(io.LimitReader(textfile.NewReader(r), maxBytes+1))
+	if err == nil && len(text) > maxBytes {
 		err = errTooLarge
 	} else if err == nil {
 		err = checkText(text)
@@ -57,82 +55,81 @@ func Whole(r io.Reader, name string) (Entry, error) {
 	return Entry{Text: string(text), Origin: name}, nil
 }
 
-// Lines yields a prompt for each line that is not blank, without the white space around it. The
-// file is JSON Lines if its name says so or if its first line starts like a JSON object.
-func Lines(r io.Reader, name string) iter.Seq2[Entry, error] {
+// Read yields a prompt for each line that is not blank, without the white space around it, as soon
+// as the line has come. The file is JSON if its name says so or its first line starts like JSON.
+func Read(r io.Reader, name string) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
-		scanner := bufio.NewScanner(textfile.NewReader(r))
-		scanner.Buffer(nil, MaxBytes)
-		scanner.Split(scanLines)
+		scanner := NewScanner(r)
 		extension := strings.ToLower(filepath.Ext(name))
-		isJSON, found := extension == ".jsonl" || extension == ".ndjson" || extension == ".json", false
+		linesOnly := extension == ".jsonl" || extension == ".ndjson"
+		isJSON, first := linesOnly || extension == ".json", true
 		for number := 1; scanner.Scan(); number++ {
 			// A mark in mid-file comes from joining files.
 			line := bytes.TrimSpace(bytes.TrimPrefix(scanner.Bytes(), []byte("\ufeff")))
 			if len(line) == 0 {
 				continue
 			}
-			isJSON = isJSON || !found && objectStart.Match(line)
+			isJSON = isJSON || first && jsonStart.Match(line)
 			entry, err := Entry{Text: string(line)}, checkText(line)
-			if found = true; isJSON && err == nil {
-				entry, err = parseJSON(line)
+			if isJSON && err == nil {
+				entry, err = parseLine(line)
+				if err != nil && first && !linesOnly && (line[0] == '[' || string(line) == "{") {
+					readDocument(scanner, append(bytes.Repeat([]byte("\n"), number-1), line...), name, yield)
+					return
+				}
 			}
-			if entry.Origin = fmt.Sprintf("%s:%d", name, number); err != nil {
-				yield(Entry{}, fmt.Errorf("%s: %w", entry.Origin, err))
-				return
-			}
-			if !yield(entry, nil) {
+			if first = false; !yieldFrom(fmt.Sprintf("%s:%d", name, number), entry, err, yield) {
 				return
 			}
 		}
-		switch err := scanner.Err(); {
-		case errors.Is(err, bufio.ErrTooLong):
-			yield(Entry{}, fmt.Errorf("%s: %w", name, errTooLarge))
-		case err != nil:
-			yield(Entry{}, fmt.Errorf("%s: %w", name, err))
-		case !found:
-			yield(Entry{}, fmt.Errorf("%s: no input in it", name))
+		if err := scanError(scanner); err != nil {
+			yieldFrom(name, Entry{}, err, yield)
+		} else if first {
+			yieldFrom(name, Entry{}, errNoInput, yield)
 		}
 	}
 }
 
-// scanLines ends a line at LF, CRLF or a lone CR.
-func scanLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
-	end := bytes.IndexAny(data, "\r\n")
-	switch {
-	case end < 0 || data[end] == '\r' && end+1 == len(data):
-		if atEOF && len(data) > 0 {
-			return len(data), data, nil
+// yieldFrom names the origin of an entry or an error, and reports whether to go on.
+func yieldFrom(origin string, entry Entry, err error, yield func(Entry, error) bool) bool {
+	if err != nil {
+		yield(Entry{}, fmt.Errorf("%s: %w", origin, err))
+		return false
+	}
+	entry.Origin = origin
+	return yield(entry, nil)
+}
+
+// NewScanner reads the lines of a text in any encoding that textfile knows. A line ends at LF, CRLF
+// or a lone CR.
+func NewScanner(r io.Reader) *bufio.Scanner {
+	scanner := bufio.NewScanner(textfile.NewReader(r))
+	scanner.Buffer(nil, maxBytes)
+	// A long line arrives in many reads, and searching it anew after each would take quadratic time.
+	searched, afterCR := 0, false
+	scanner.Split(func(data []byte, atEOF bool) (advance int, line []byte, err error) {
+		start := 0
+		if afterCR && len(data) > 0 && data[0] == '\n' {
+			start = 1
+		}
+		searched = max(searched, start)
+		if at := bytes.IndexAny(data[searched:], "\r\n"); at >= 0 {
+			end := searched + at
+			searched, afterCR = 0, data[end] == '\r'
+			return end + 1, data[start:end], nil
+		}
+		if searched = len(data); atEOF && len(data) > start {
+			searched = 0
+			return len(data), data[start:], nil
 		}
 		return 0, nil, nil
-	case bytes.HasPrefix(data[end:], []byte("\r\n")):
-		return end + 2, data[:end], nil
-	}
-	return end + 1, data[:end], nil
+	})
+	return scanner
 }
 
-// promptKeys are tried in order, so that the output of generate reads back as its prompts.
-var promptKeys = []string{"prompt", "prompt_ids", "ids", "input_ids", "text"}
-
-// parseJSON takes a string, a list of ids, or an object with one of them under a prompt key.
-func parseJSON(line []byte) (Entry, error) {
-	var value json.RawMessage
-	if err := jsonfile.Unmarshal(line, &value); err != nil {
-		return Entry{}, fmt.Errorf("not one JSON value on one line: %w", errors.Unwrap(err))
+func scanError(scanner *bufio.Scanner) error {
+	if errors.Is(scanner.Err(), bufio.ErrTooLong) {
+		return errTooLarge
 	}
-	var object map[string]json.RawMessage
-	if json.Unmarshal(value, &object) == nil {
-		for _, key := range promptKeys {
-			if field, ok := object[key]; ok && string(field) != "null" {
-				value = field
-				break
-			}
-		}
-	}
-	var entry Entry
-	isList := value[0] == '[' && !bytes.Contains(value, []byte("null")) // which would read as id 0
-	if value[0] == '"' && json.Unmarshal(value, &entry.Text) == nil || isList && json.Unmarshal(value, &entry.IDs) == nil {
-		return entry, nil
-	}
-	return Entry{}, fmt.Errorf("want a string, a list of token ids, or an object with one under %s", strings.Join(promptKeys, ", "))
+	return scanner.Err()
 }

@@ -1,12 +1,15 @@
 TOOLS := $(CURDIR)/.tools
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-2.12.2
 PYTHON_TOOLS := $(TOOLS)/python/bin
-SHELL_SCRIPTS := $(wildcard scripts/*.sh) .ci/run .ci/isa/check
+SHELL_SCRIPTS := $(wildcard scripts/*.sh) .ci/run .ci/isa/check .ci/sanitized-cc
 
-.PHONY: build test lint check-isa clean
+.PHONY: build dist test lint check-isa check-sanitizers check-races clean
 
 build:
 	go build -o cleave ./cmd/cleave
+
+dist:
+	scripts/dist.sh dist
 
 # Without oneCCL its tests are skipped, except in CI, where they fail.
 test:
@@ -26,8 +29,15 @@ lint: $(GOLANGCI_LINT) $(PYTHON_TOOLS)/mypy
 check-isa:
 	.ci/isa/check
 
+# Leak detection is off: it cannot see the pointers that Go holds, and oneCCL leaks.
+check-sanitizers:
+	ASAN_OPTIONS=detect_leaks=0 CC=$(CURDIR)/.ci/sanitized-cc go test -asan -skip HundredThousand ./cpukernels ./ccl
+
+check-races:
+	go test -race ./internal/engine ./internal/server
+
 clean:
-	rm -rf cleave $(TOOLS)
+	rm -rf cleave dist $(TOOLS)
 
 $(GOLANGCI_LINT):
 	GOBIN=$(TOOLS) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2

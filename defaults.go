@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"math"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -15,6 +16,7 @@ import (
 
 // defaults are a model's generation settings.
 type defaults struct {
+	path                         string
 	decoding                     Decoding
 	bos                          *int
 	eos, suppress, suppressFirst []int
@@ -31,7 +33,12 @@ func (m *Model) Defaults() Decoding {
 	return d
 }
 
+// refusal is the file's share of the blame for settings that cannot be used. A bad value that a
+// request overrides does no harm.
 func (d *defaults) refusal(decoding Decoding) error {
+	if err := decoding.check(); err != nil && fmt.Sprint(d.decoding.check()) == err.Error() {
+		return fmt.Errorf("%s: %s", d.path, strings.TrimPrefix(err.Error(), ErrInvalidOption.Error()+": "))
+	}
 	if decoding.samples() {
 		return cmp.Or(d.unsupported, d.unsupportedInSampling)
 	}
@@ -101,12 +108,23 @@ func (r *repository) readDefaults(ctx context.Context) (defaults, error) {
 	if err := jsonfile.Read(path, &values); err != nil {
 		return defaults{}, err
 	}
+	for key, value := range values {
+		if list, ok := value.([]any); ok { // a null would be decoded as token 0
+			values[key] = slices.DeleteFunc(list, func(item any) bool { return item == nil })
+		}
+	}
+	for _, key := range []string{"max_length", "max_new_tokens"} {
+		if length, ok := values[key].(float64); ok { // Infinity or 1e30 stands for no limit
+			values[key] = min(length, math.MaxInt32)
+		}
+	}
 	// Encoding the values again turns Python's 50.0 into an integer.
 	data, err := json.Marshal(values)
-	if err = cmp.Or(err, json.Unmarshal(data, &file)); err != nil {
+	if err = cmp.Or(err, jsonfile.Unmarshal(data, &file)); err != nil {
 		return defaults{}, fmt.Errorf("%s: %w", path, err)
 	}
 	d := defaults{
+		path: path,
 		decoding: Decoding{
 			MaxNewTokens: file.MaxNewTokens, MaxLength: file.MaxLength, MinNewTokens: file.MinNewTokens, Stop: file.Stop,
 			DoSample: file.DoSample, Temperature: file.Temperature, TopK: max(file.TopK, 0), TopP: file.TopP, MinP: file.MinP,

@@ -21,13 +21,14 @@ func (m mixture) read(c *Config, g *graph.Builder, layers int, count sized, topK
 	}
 	m.choices = g.Axis("experts", count.size)
 	m.experts.TopK = c.whole("num_experts_per_tok", topK, 1, count.size)
-	if name := c.stored(".experts.gate_up_proj"); name != "" {
-		c.failf("tensor %s: experts stacked in one tensor are %w", name, ErrUnsupported)
-	}
 	return m
 }
 
 func (m mixture) apply(l *graph.Builder, x *graph.Node) *graph.Node {
-	l = l.Scope(m.scope)
-	return l.Experts("experts", x, l.Linear("gate", x, m.choices, unbiased), m.names, m.experts)
+	router := m.scope + ".gate"
+	mixed := l.Experts(m.scope+".experts", x, l.Linear(router, x, m.choices, unbiased), m.names, m.experts)
+	// The layout within transformers 5, and so that of a state_dict().
+	l.Alias(router, "mlp.gate")
+	l.StackExperts(mixed, "mlp.experts.gate_up_proj", "mlp.experts.down_proj")
+	return mixed
 }

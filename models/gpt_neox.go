@@ -33,9 +33,6 @@ func gptNeoX(c *Config, g *graph.Builder) *graph.Node {
 			x = l.Add(x, feedForward.apply(l, l.Norm("post_attention_layernorm", x, norm)))
 		}
 	}
-	out := head{name: "embed_out"}
-	if c.stored("lm_head.weight") != "" { // its name within transformers 5
-		out = untiedHead
-	}
-	return out.apply(c, g, body.Norm("final_layer_norm", x, norm), tokens, a.vocab)
+	g.Alias("embed_out", "lm_head") // its name within transformers 5
+	return head{name: "embed_out"}.apply(c, g, body.Norm("final_layer_norm", x, norm), tokens, a.vocab)
 }

@@ -2,7 +2,10 @@ package models
 
 import "github.com/cleave/cleave/models/graph"
 
-func init() { Register("mistral", mistral) }
+func init() {
+	Register("mistral", mistral)
+	Register("ministral", mistral) // as transformers saves a Mistral that has layer_types
+}
 
 func mistral(c *Config, g *graph.Builder) *graph.Node {
 	m := readLlamaLike(c, g, llamaDefaults{

@@ -56,7 +56,7 @@ func lookup(modelType string) Family {
 // or nil when they are not known; they settle the few things that a config can leave open.
 func Build(configJSON []byte, tensors []string) (*graph.Graph, error) {
 	var parsed any
-	if err := jsonfile.Unmarshal(configJSON, &parsed); err != nil {
+	if err := jsonfile.UnmarshalKeepingNaN(configJSON, &parsed); err != nil {
 		return nil, err
 	}
 	values, ok := parsed.(map[string]any)
@@ -75,6 +75,9 @@ func Build(configJSON []byte, tensors []string) (*graph.Graph, error) {
 		c.Refuse("is_causal", "attention is always causal")
 	}
 	c.refuseIfSet("per_layer_config", "pruned_heads")
+	if file := c.String("transformers_weights", "model.safetensors"); strings.TrimSuffix(file, ".index.json") != "model.safetensors" {
+		c.Refuse("transformers_weights", "name the file model.safetensors, and remove the key")
+	}
 
 	g := graph.NewBuilder()
 	logits := family(c, g)

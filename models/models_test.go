@@ -46,7 +46,7 @@ func TestFamiliesAreSortedAndBuildFromDefaults(t *testing.T) {
 	}
 	// The layer counts and vocabularies of the reference's configuration classes.
 	for modelType, want := range map[string][2]int{
-		"llama": {32, 32000}, "mistral": {32, 32000}, "mixtral": {32, 32000}, "phi3": {32, 32064},
+		"llama": {32, 32000}, "mistral": {32, 32000}, "ministral": {32, 32000}, "mixtral": {32, 32000}, "phi3": {32, 32064},
 		"qwen2": {32, 151936}, "qwen3": {32, 151936}, "qwen3_moe": {24, 151936},
 		"gpt2": {12, 50257}, "gptj": {28, 50400}, "gpt_neox": {44, 50432}, "opt": {12, 50272},
 		"bloom": {2, 250880}, "falcon": {32, 65024}, "mpt": {24, 50368},
@@ -90,6 +90,7 @@ func TestRefusalsNameTheOption(t *testing.T) {
 		{"llama", `"partial_rotary_factor": 0.5`, "partial_rotary_factor"},
 		{"llama", `"num_attention_heads": 2`, "hidden_size / num_attention_heads"},
 		{"qwen2", `"rope_parameters": {"partial_rotary_factor": 0.5}`, "rope_parameters.partial_rotary_factor"},
+		{"llama", `"transformers_weights": "tuned.safetensors"`, "transformers_weights"},
 		{"qwen3", `"rope_parameters": {"full_attention": {"rope_theta": 5}}`, "rope_parameters.full_attention"},
 		{"qwen3", `"num_hidden_layers": 1, "layer_types": ["linear_attention"]`, `layer_types: "linear_attention"`},
 		{"phi3", `"rope_scaling": {"type": "linear", "factor": 2}`, "rope_scaling.type"},
@@ -127,6 +128,7 @@ func TestMistakesNameTheKey(t *testing.T) {
 		{"llama", `"rms_norm_eps": -1`, "rms_norm_eps"},
 		{"llama", `"mlp_bias": "no"`, "mlp_bias"},
 		{"llama", `"rope_theta": Infinity`, "rope_theta"},
+		{"llama", `"rope_theta": NaN`, "rope_theta"},
 		{"llama", `"rope_theta": 1e-44`, "rope_theta"},
 		{"llama", `"rope_scaling": "linear"`, "rope_scaling"},
 		{"llama", `"rope_scaling": {"type": "linear"}`, "rope_scaling.factor is missing"},
@@ -210,14 +212,6 @@ func TestTensorsSettleWhatTheConfigLeavesOpen(t *testing.T) {
 		if !reflect.DeepEqual(build(t, "mpt", "", tensors...), build(t, "mpt", keys)) {
 			t.Errorf("MPT with tensors %v differs from {%s}", tensors, keys)
 		}
-	}
-	if head := build(t, "gpt_neox", "", "lm_head.weight").Logits().Op.(graph.Linear); head.Weight != "lm_head.weight" {
-		t.Errorf("GPT-NeoX reads its head from %s, want lm_head.weight", head.Weight)
-	}
-	const stacked = "model.layers.0.mlp.experts.gate_up_proj"
-	_, err := models.Build(config("mixtral", ""), []string{stacked})
-	if !errors.Is(err, models.ErrUnsupported) || !strings.Contains(err.Error(), stacked) {
-		t.Errorf("got %v, want a refusal of %s", err, stacked)
 	}
 }
 

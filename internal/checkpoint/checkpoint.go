@@ -14,7 +14,8 @@ import (
 	"github.com/cleave/cleave/internal/textfile"
 )
 
-// Checkpoint is the tensors of one model. All methods but Close are safe for concurrent use.
+// Checkpoint is the tensors of one model. All methods but Rename, Unstack and Close are safe for
+// concurrent use.
 type Checkpoint struct {
 	tensors  map[string]Tensor
 	mappings [][]byte

@@ -1,12 +1,12 @@
 package checkpoint
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cleave/cleave/internal/textfile"
 )
 
 // mapFile maps a whole file read-only. Its errors name the file.
@@ -32,10 +32,7 @@ func mapFile(path string) ([]byte, error) {
 
 // regularFileSize comes before opening a file, since opening a named pipe would block.
 func regularFileSize(path string) (int64, error) {
-	info, err := os.Stat(path)
-	if target, linkErr := os.Readlink(path); linkErr == nil && errors.Is(err, fs.ErrNotExist) {
-		return 0, fmt.Errorf("%s: a link to %q, which does not exist", path, target)
-	}
+	info, err := textfile.Stat(path)
 	if err != nil {
 		return 0, err
 	}

@@ -110,7 +110,7 @@ func parseHeaderPortable(header []byte) (map[string]headerEntry, error) {
 	entries := make(map[string]headerEntry, len(fields))
 	for name, field := range fields {
 		var entry headerEntry
-		if err := json.Unmarshal(field, &entry); err != nil {
+		if err := jsonfile.Unmarshal(field, &entry); err != nil {
 			return nil, fmt.Errorf("tensor %.200q: %w", name, err)
 		}
 		entries[name] = entry

@@ -42,8 +42,11 @@ func TestReadNamesTheFileAndTheCause(t *testing.T) {
 	for content, cause := range map[string]string{
 		"{\n\"a\": Infinity,\n\"b\": ,\n}":   "line 3",
 		"{\n\"a\": 1":                        "line 2",
-		"":                                   "line 1",
-		`{"layers": "two"}`:                  "layers",
+		"":                                   "the file is empty",
+		"{\n\"a\": \"caf\xe9\"}":             "line 2 is not UTF-8",
+		`[]`:                                 "found a list, want an object",
+		`{"layers": 2.5}`:                    "layers: found 2.5, want a whole number",
+		`{"layers": "two"}`:                  "layers: found a string, want a whole number",
 		strings.Repeat("[", 20_000):          "depth",
 		"version https://git-lfs.github.com": "Git LFS pointer",
 	} {
@@ -85,8 +88,8 @@ func FuzzUnmarshal(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		FastObject(data)
 		err := Unmarshal(data, new(json.RawMessage))
-		if json.Valid(data) && (err != nil || string(replaceNonFinite(data)) != string(data)) {
-			t.Fatalf("%q became %q: %v", data, replaceNonFinite(data), err)
+		if json.Valid(data) && (err != nil || string(replaceNonFinite(data, "null")) != string(data)) {
+			t.Fatalf("%q became %q: %v", data, replaceNonFinite(data, "null"), err)
 		}
 	})
 }

@@ -1,7 +1,6 @@
 package lora
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -64,6 +63,11 @@ func readConfig(dir string) (config, error) {
 			return c, fmt.Errorf("%s: %w: %.100s is %.100s", path, models.ErrUnsupported, key, value)
 		}
 	}
+	for _, key := range []string{"r", "lora_alpha"} {
+		if value, present := keys[key]; present && !isFinite(value) {
+			return c, fmt.Errorf("%s: %s: %w", path, key, errNotFinite)
+		}
+	}
 	return c, jsonfile.Read(path, &c)
 }
 
@@ -95,23 +99,34 @@ func (list patterns) find(module string, otherwise float64) float64 {
 
 // UnmarshalJSON keeps the order of the object's keys.
 func (list *patterns) UnmarshalJSON(data []byte) error {
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	if start, err := decoder.Token(); err != nil || start != nil && start != json.Delim('{') {
+	if string(data) == "null" {
+		return nil
+	}
+	if data[0] != '{' {
 		return errors.New("rank_pattern and alpha_pattern have to be objects")
 	}
-	for decoder.More() {
-		var p pattern
-		key, err := decoder.Token()
-		if err == nil {
-			err = decoder.Decode(&p.value)
+	err := jsonfile.EachMember(data, func(key string, value json.RawMessage) error {
+		var number any
+		if err := jsonfile.Unmarshal(value, &number); err != nil {
+			return err
 		}
-		if err == nil {
-			p.ending, err = regexp.Compile(fmt.Sprintf(`^(.*\.)?(%s)$`, key))
+		if !isFinite(number) {
+			return errNotFinite
 		}
-		if err != nil {
-			return fmt.Errorf("pattern %.100q: %w", key, err)
-		}
-		*list = append(*list, p)
+		ending, err := regexp.Compile(`^(.*\.)?(` + key + `)$`)
+		*list = append(*list, pattern{ending, number.(float64)})
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("pattern %w", err)
 	}
 	return nil
+}
+
+var errNotFinite = errors.New("want a finite number")
+
+// isFinite is false for null and NaN too, which decoding into a number would pass over.
+func isFinite(value any) bool {
+	number, ok := value.(float64)
+	return ok && math.Abs(number) <= math.MaxFloat32
 }

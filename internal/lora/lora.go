@@ -4,12 +4,13 @@ package lora
 import (
 	"errors"
 	"fmt"
-	"os"
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/cleave/cleave/internal/checkpoint"
+	"github.com/cleave/cleave/internal/textfile"
 	"github.com/cleave/cleave/internal/weights"
 	"github.com/cleave/cleave/models"
 )
@@ -58,7 +59,7 @@ func Read(dir string, model *weights.Model) (Adapter, error) {
 func openTensors(dir string) (*checkpoint.Checkpoint, string, error) {
 	for _, name := range []string{"adapter_model.safetensors", "adapter_model.bin"} {
 		path := filepath.Join(dir, name)
-		if _, err := os.Stat(path); err == nil {
+		if _, err := textfile.Stat(path); !errors.Is(err, fs.ErrNotExist) {
 			files, err := checkpoint.OpenFile(path)
 			return files, path, err
 		}

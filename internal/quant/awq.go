@@ -2,10 +2,11 @@ package quant
 
 import (
 	"cmp"
-	"encoding/json"
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/cleave/cleave/internal/jsonfile"
 )
 
 // awq stores codes [inputs, outputs], with eight outputs in one word.
@@ -31,7 +32,7 @@ func parseAWQ(section []byte, modelType string) (method, error) {
 		Backend string   `json:"backend"`
 		Skipped []string `json:"modules_to_not_convert"`
 	}{Bits: 4, Group: 128}
-	if err := json.Unmarshal(section, &file); err != nil {
+	if err := jsonfile.Unmarshal(section, &file); err != nil {
 		return nil, err
 	}
 	switch version := cmp.Or(file.Version, file.Format, "gemm"); {

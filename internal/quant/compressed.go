@@ -2,13 +2,13 @@ package quant
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/cleave/cleave/internal/checkpoint"
+	"github.com/cleave/cleave/internal/jsonfile"
 )
 
 const compressedMethod = "compressed-tensors"
@@ -97,7 +97,7 @@ func (t target) named(text string) (target, error) {
 
 func parseCompressed(section []byte) (method, *Recipe, error) {
 	var file Compressed
-	if err := json.Unmarshal(section, &file); err != nil {
+	if err := jsonfile.Unmarshal(section, &file); err != nil {
 		return nil, nil, err
 	}
 	switch sparsity := file.Sparsity["format"]; {

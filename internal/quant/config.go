@@ -93,7 +93,7 @@ func parseSection(section []byte, modelType string) (*Config, error) {
 	var head struct {
 		Method string `json:"quant_method"`
 	}
-	err := json.Unmarshal(section, &head)
+	err := jsonfile.Unmarshal(section, &head)
 	if err != nil {
 		return nil, err
 	}

@@ -1,13 +1,14 @@
 package quant
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/cleave/cleave/internal/jsonfile"
 )
 
 // gptq stores codes [inputs, outputs], with neighbouring inputs in one word.
@@ -53,7 +54,7 @@ func parseGPTQ(section []byte) (method, error) {
 		Adapter   map[string]any  `json:"adapter"`
 		Rotation  string          `json:"rotation"`
 	}{gptqGrid: gptqGrid{Group: 128}}
-	if err := json.Unmarshal(section, &file); err != nil {
+	if err := jsonfile.Unmarshal(section, &file); err != nil {
 		return nil, err
 	}
 	format := strings.ToLower(cmp.Or(file.OldFormat, file.Format, "gptq"))
@@ -80,30 +81,24 @@ func parseGPTQ(section []byte) (method, error) {
 	return g, nil
 }
 
-// parseOverrides reads token by token, because the order of the keys matters.
 func parseOverrides(object []byte, base gptqGrid) (overrides []override, err error) {
-	decoder := json.NewDecoder(bytes.NewReader(object))
-	if first, _ := decoder.Token(); first == nil {
+	if object == nil || string(object) == "null" {
 		return nil, nil
-	} else if first != json.Delim('{') {
-		return nil, fmt.Errorf("want an object")
 	}
-	for decoder.More() {
-		token, _ := decoder.Token() // the text has been parsed once
-		key, skip := strings.CutPrefix(fmt.Sprint(token), "-:")
+	err = jsonfile.EachMember(object, func(key string, value json.RawMessage) (err error) {
+		key, skip := strings.CutPrefix(key, "-:")
 		grid, o := base, override{skip: skip}
-		if err := decoder.Decode(&grid); err != nil && !skip {
-			return nil, err
+		if err := jsonfile.Unmarshal(value, &grid); err != nil && !skip {
+			return err
 		}
 		if o.matches, err = pattern(strings.TrimPrefix(key, "+:")); err != nil {
-			return nil, err
+			return err
 		}
-		if o.scheme, err = grid.scheme(); err != nil {
-			return nil, err
-		}
+		o.scheme, err = grid.scheme()
 		overrides = append(overrides, o)
-	}
-	return overrides, nil
+		return err
+	})
+	return overrides, err
 }
 
 var blockNumber = regexp.MustCompile(`\.\d+\.`)

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/cleave/cleave"
+	"github.com/cleave/cleave/autotp"
 	"github.com/cleave/cleave/internal/checkpoint"
 	"github.com/cleave/cleave/internal/quant"
 	"github.com/cleave/cleave/internal/testmodel"
@@ -26,7 +27,7 @@ func TestRefusesByName(t *testing.T) {
 		`"quant_method": "gptq", "bits": 4, "group_size": 0`:                     "group_size 0",
 		`"quant_method": "gptq", "bits": 4, "checkpoint_format": "marlin"`:       `"marlin"`,
 		`"quant_method": "gptq", "bits": 4, "pack_dtype": "int16"`:               "pack_dtype",
-		`"quant_method": "gptq", "bits": 4, "dynamic": {".*": {"bits": 2}}`:      "dynamic: bits 2",
+		`"quant_method": "gptq", "bits": 4, "dynamic": {".*": {"bits": 2}}`:      `dynamic: ".*": bits 2`,
 		`"quant_method": "awq", "version": "GEMV"`:                               `version "GEMV"`,
 		`"quant_method": "awq", "bits": 8`:                                       "bits 8",
 		group(`"weights": {"num_bits": 8, "type": "float"}`):                     `type "float"`,
@@ -45,6 +46,30 @@ func TestRefusesByName(t *testing.T) {
 			t.Errorf("%s: got %v, want a refusal of %s", section, err, name)
 		}
 	}
+}
+
+// FuzzConfig describes a layer by whatever config is accepted.
+func FuzzConfig(f *testing.F) {
+	for _, path := range must(filepath.Glob("testdata/*/config.json")) {
+		f.Add(must(os.ReadFile(path)))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		config, err := quant.Parse(data)
+		if err != nil && strings.Contains(err.Error(), "\n") {
+			t.Errorf("the error is not one line: %q", err)
+		}
+		if config == nil || err != nil {
+			return
+		}
+		for kind := quant.Linear; kind <= quant.Embedding; kind++ {
+			module := quant.Module{Name: "model.layers.0.mlp.down_proj", Kind: kind, Height: 40, Width: 136, AfterActivation: true}
+			if matrix := config.Describe(module); matrix != nil {
+				if layout := matrix.Layout(autotp.Range{From: 7, To: 100}); layout.Inputs < 93 {
+					t.Errorf("93 inputs are laid out as %+v", layout)
+				}
+			}
+		}
+	})
 }
 
 func requireError(t *testing.T, dir, want string) {

@@ -59,12 +59,33 @@ func TestReadHoldsTheLimit(t *testing.T) {
 
 func TestReadNamesTheFileAndTheCause(t *testing.T) {
 	pointer := fileWith(t, "version https://git-lfs.github.com/spec/v1\n")
-	for path, cause := range map[string]string{pointer: "git lfs pull", filepath.Dir(pointer): "is a directory"} {
-		if _, err := Read(path, 100); err == nil || !strings.Contains(err.Error(), path) || !strings.Contains(err.Error(), cause) {
+	link := pointer + ".link"
+	if err := os.Symlink("../blobs/gone", link); err != nil {
+		t.Fatal(err)
+	}
+	for path, cause := range map[string]string{pointer: "git lfs pull", filepath.Dir(pointer): "is a directory", link: "../blobs/gone"} {
+		if _, err := Read(path, 100); err == nil || errors.Is(err, fs.ErrNotExist) || !strings.Contains(err.Error(), path) || !strings.Contains(err.Error(), cause) {
 			t.Errorf("got %v, want %s and %q", err, path, cause)
 		}
 	}
 	if _, err := Read(pointer+".absent", 100); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("a missing file gives %v", err)
 	}
+}
+
+// FuzzRead checks that a whole file and a stream that trickles in give the same text.
+func FuzzRead(f *testing.F) {
+	for _, seed := range []string{"\xef\xbb\xbfa\xe9", "\xff\xfe\x3d\xd8a", "\xfe\xff\x00", "\xef\xbb"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, saved string) {
+		whole, err := Read(fileWith(t, saved), int64(len(saved)))
+		if RefuseLFSPointer([]byte(saved)) != nil {
+			return
+		}
+		streamed, streamErr := io.ReadAll(NewReader(iotest.OneByteReader(strings.NewReader(saved))))
+		if err != nil || streamErr != nil || string(whole) != string(streamed) {
+			t.Errorf("%q reads as %q, %v, and streams as %q, %v", saved, whole, err, streamed, streamErr)
+		}
+	})
 }

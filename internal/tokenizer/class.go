@@ -36,6 +36,7 @@ var modelClasses = map[string]struct {
 	"qwen3":     {classQwen2, false},
 	"qwen3_moe": {classQwen2, false},
 	"mistral":   {classGeneric, true},
+	"ministral": {classGeneric, true},
 	"mixtral":   {classGeneric, true},
 	"phi3":      {classGeneric, true},
 }

@@ -1,7 +1,6 @@
 package tokenizer
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -84,31 +83,8 @@ func readOptional(dir, name string, parse func([]byte) error) error {
 	return nil
 }
 
-// eachMember visits a JSON object in the file's order, which decides the ids of new tokens.
-func eachMember(data []byte, visit func(key string, value json.RawMessage) error) error {
-	in := json.NewDecoder(bytes.NewReader(data))
-	if open, err := in.Token(); err != nil || open != json.Delim('{') {
-		return errors.New("not a JSON object")
-	}
-	for in.More() {
-		token, err := in.Token()
-		if err != nil {
-			return err
-		}
-		key, _ := token.(string)
-		var value json.RawMessage
-		if err = in.Decode(&value); err == nil {
-			err = visit(key, value)
-		}
-		if err != nil {
-			return fmt.Errorf("%.80q: %w", key, err)
-		}
-	}
-	return nil
-}
-
 func (c *config) parseConfig(data []byte) error {
-	if err := json.Unmarshal(data, c); err != nil {
+	if err := jsonfile.Unmarshal(data, c); err != nil {
 		return err
 	}
 	if c.CleanUp && c.ForceCleanUp {
@@ -124,16 +100,17 @@ func (c *config) parseConfig(data []byte) error {
 }
 
 // parseSpecialTokens reads the keys that tokenizer_config.json and special_tokens_map.json share.
+// Their order decides the ids of new tokens.
 func (c *config) parseSpecialTokens(data []byte) error {
-	return eachMember(data, func(key string, value json.RawMessage) error {
+	return jsonfile.EachMember(data, func(key string, value json.RawMessage) error {
 		switch {
 		case key == "additional_special_tokens":
-			return json.Unmarshal(value, &c.legacyExtra)
+			return jsonfile.Unmarshal(value, &c.legacyExtra)
 		case key == "extra_special_tokens" && value[0] == '{':
-			return eachMember(value, c.parseNamed)
+			return jsonfile.EachMember(value, c.parseNamed)
 		case key == "extra_special_tokens" && value[0] == '[':
 			more := []addedToken{}
-			err := json.Unmarshal(value, &more)
+			err := jsonfile.Unmarshal(value, &more)
 			c.extra = slices.Insert(more, 0, c.extra...)
 			return err
 		case strings.HasSuffix(key, "_token") && strings.IndexByte(`"{n`, value[0]) >= 0:
@@ -145,7 +122,7 @@ func (c *config) parseSpecialTokens(data []byte) error {
 
 func (c *config) parseNamed(name string, value json.RawMessage) error {
 	token := namedToken{name: name}
-	if err := json.Unmarshal(value, &token.addedToken); err != nil {
+	if err := jsonfile.Unmarshal(value, &token.addedToken); err != nil {
 		return err
 	}
 	token.Special = true
@@ -165,9 +142,9 @@ func (c *config) parseAddedTokens(data []byte) error {
 	for _, token := range c.extra {
 		special[token.Content] = true
 	}
-	return eachMember(data, func(content string, value json.RawMessage) error {
+	return jsonfile.EachMember(data, func(content string, value json.RawMessage) error {
 		var id int
-		err := json.Unmarshal(value, &id)
+		err := jsonfile.Unmarshal(value, &id)
 		c.Added[id] = addedToken{Content: content, Special: special[content]}
 		return err
 	})

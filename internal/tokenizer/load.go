@@ -3,9 +3,7 @@ package tokenizer
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 
@@ -60,7 +58,7 @@ func vocabularyFiles(has func(name string) bool) []string {
 // Load reads the tokenizer in dir. The error matches ErrNotFound when there is none.
 func Load(dir string) (*Tokenizer, error) {
 	files := vocabularyFiles(func(name string) bool {
-		_, err := os.Lstat(filepath.Join(dir, name)) // a broken link is to be reported, not passed over
+		_, err := textfile.Stat(filepath.Join(dir, name))
 		return !errors.Is(err, fs.ErrNotExist)
 	})
 	if files == nil {
@@ -118,7 +116,7 @@ func (c *config) yieldTo(s *spec) {
 }
 
 func parseText[T any](path string, parse func([]byte) (T, error)) (parsed T, err error) {
-	data, err := textfile.Read(path, jsonfile.MaxSize)
+	data, err := jsonfile.ReadText(path)
 	if err != nil {
 		return parsed, err
 	}
@@ -142,17 +140,9 @@ func readVocabAndMerges(dir string) (*spec, error) {
 
 func readSentencePiece(path string, k class, c *config) (*spec, error) {
 	const maxSize = 64 << 20
-	file, err := os.Open(path)
+	data, err := textfile.ReadBytes(path, maxSize)
 	if err != nil {
 		return nil, err
-	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxSize+1))
-	if err != nil {
-		return nil, err
-	}
-	if len(data) > maxSize {
-		return nil, fmt.Errorf("%s: larger than the limit of %d bytes", path, maxSize)
 	}
 	model, err := parseSentencePiece(data)
 	if err != nil {

@@ -10,8 +10,6 @@ import (
 	"unicode/utf8"
 
 	"google.golang.org/protobuf/encoding/protowire"
-
-	"github.com/cleave/cleave/internal/textfile"
 )
 
 // sentencePiece is the part of a tokenizer.model that matters for encoding.
@@ -49,7 +47,7 @@ const (
 // maxPieceSize bounds the work of trying every cut of a piece.
 const maxPieceSize = 8 << 10
 
-var errNotSentencePiece = errors.New("not a SentencePiece model")
+var errNotSentencePiece = errors.New("cut short, or not a SentencePiece model")
 
 // protoField holds a number or bytes, depending on the field's wire type.
 type protoField struct {
@@ -90,9 +88,6 @@ func eachField(message []byte, visit func(protoField) error) error {
 }
 
 func parseSentencePiece(data []byte) (*sentencePiece, error) {
-	if err := textfile.RefuseLFSPointer(data); err != nil {
-		return nil, err
-	}
 	m := &sentencePiece{
 		algorithm: spmUnigram,
 		unk:       spmRole{text: "<unk>"}, bos: spmRole{text: "<s>"}, eos: spmRole{text: "</s>"},

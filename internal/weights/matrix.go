@@ -2,6 +2,7 @@ package weights
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/cleave/cleave/autotp"
 	"github.com/cleave/cleave/cpukernels"
@@ -128,19 +129,31 @@ func FiniteFloats(tensor checkpoint.Tensor, scale float32) ([]float32, error) {
 		values = cpukernels.Source{Format: format, Data: data, Rows: tensor.Shape[last], RowStride: tensor.Strides[last]}.AppendColumn(values)
 	}
 	for i := range values {
-		if values[i] *= scale; values[i]-values[i] != 0 {
-			return nil, fmt.Errorf("tensor %s has a NaN or infinite weight", tensor.Name)
-		}
+		values[i] *= scale
 	}
-	return values, nil
+	return values, requireFinite(tensor.Name, values)
+}
+
+func requireFinite(tensor string, values []float32) error {
+	if slices.ContainsFunc(values, func(x float32) bool { return x-x != 0 }) {
+		return fmt.Errorf("tensor %s has a NaN or infinite weight", tensor)
+	}
+	return nil
 }
 
 // Vector returns a slice of a bias or of a norm's scale.
 func (m *Model) Vector(slice autotp.Slice) ([]float32, error) {
 	sources, err := m.Sources(slice)
+	if err != nil {
+		return nil, err
+	}
 	var vector []float32
 	for _, source := range sources {
 		vector = source.AppendColumn(vector)
 	}
-	return vector, err
+	if err := requireFinite(slice.Tensor, vector); err != nil {
+		tensor, _ := m.Tensor(slice)
+		return nil, fmt.Errorf("%s: %w", tensor.File, err)
+	}
+	return vector, nil
 }

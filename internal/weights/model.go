@@ -12,7 +12,6 @@ import (
 	"github.com/cleave/cleave/internal/checkpoint"
 	"github.com/cleave/cleave/internal/jsonfile"
 	"github.com/cleave/cleave/internal/quant"
-	"github.com/cleave/cleave/internal/textfile"
 	"github.com/cleave/cleave/models"
 	"github.com/cleave/cleave/models/graph"
 )
@@ -59,6 +58,9 @@ func Open(dir string, precision Precision) (*Model, error) {
 	}
 	m := &Model{precision: precision, dir: dir, files: files, storedAs: map[string]string{}}
 	if err = m.readConfig(files.Names()); err == nil {
+		err = adoptNames(files, m.Graph)
+	}
+	if err == nil {
 		m.resolveTies()
 		m.stored = m.commonestFormat()
 		err = cmp.Or(m.findQuantized(), m.watchFiles())
@@ -72,7 +74,7 @@ func Open(dir string, precision Precision) (*Model, error) {
 
 func (m *Model) readConfig(tensors []string) error {
 	path := filepath.Join(m.dir, "config.json")
-	data, err := textfile.Read(path, jsonfile.MaxSize)
+	data, err := jsonfile.ReadText(path)
 	if err != nil {
 		return err
 	}

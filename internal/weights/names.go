@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -19,6 +20,21 @@ func (m *Model) find(name string) (checkpoint.Tensor, bool) {
 		return tensor, true
 	}
 	return m.files.Tensor(strings.TrimPrefix(name, m.Graph.Prefix))
+}
+
+// adoptNames gives the tensors of a checkpoint in another layout the names that the graph uses.
+func adoptNames(files *checkpoint.Checkpoint, g *graph.Graph) error {
+	for _, dropped := range []string{"", g.Prefix} {
+		for alias, name := range g.Aliases {
+			files.Rename(strings.TrimPrefix(alias, dropped), strings.TrimPrefix(name, dropped))
+		}
+		for _, stack := range slices.Sorted(maps.Keys(g.Stacks)) {
+			if err := files.Unstack(strings.TrimPrefix(stack, dropped), g.Stacks[stack]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // resolveTies follows transformers: either copy of a tied weight stands for both, and a head that is

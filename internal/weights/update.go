@@ -13,7 +13,6 @@ import (
 	"github.com/cleave/cleave/autotp"
 	"github.com/cleave/cleave/internal/checkpoint"
 	"github.com/cleave/cleave/internal/jsonfile"
-	"github.com/cleave/cleave/internal/textfile"
 	"github.com/cleave/cleave/models"
 	"github.com/cleave/cleave/models/graph"
 )
@@ -56,6 +55,9 @@ func (m *Model) OpenUpdate(dir string) (*Update, error) {
 		}
 	}
 	if err = m.requireSameGraph(filepath.Join(dir, "config.json")); err == nil {
+		err = adoptNames(source, m.Graph)
+	}
+	if err == nil {
 		err = u.matchTensors()
 	}
 	if err == nil && len(u.changed) == 0 {
@@ -70,7 +72,7 @@ func (m *Model) OpenUpdate(dir string) (*Update, error) {
 
 // requireSameGraph refuses a config, if there is one, that would make a fresh load compute something else.
 func (m *Model) requireSameGraph(path string) error {
-	config, err := textfile.Read(path, jsonfile.MaxSize)
+	config, err := jsonfile.ReadText(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -132,6 +134,11 @@ func (m *Model) bySpelling(list []Weight) map[string]autotp.Slice {
 	for _, node := range m.Graph.Nodes {
 		if op, ok := node.Op.(graph.Linear); ok && op.Copy != "" {
 			known[op.Copy] = known[op.Weight]
+		}
+	}
+	for alias, name := range m.Graph.Aliases {
+		if slice, ok := known[name]; ok {
+			known[alias] = slice
 		}
 	}
 	return known

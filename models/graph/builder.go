@@ -29,7 +29,9 @@ type draft struct {
 }
 
 // NewBuilder starts an empty graph.
-func NewBuilder() *Builder { return &Builder{draft: &draft{}} }
+func NewBuilder() *Builder {
+	return &Builder{draft: &draft{graph: Graph{Aliases: map[string]string{}, Stacks: map[string][][]string{}}}}
+}
 
 // Finish returns the graph, whose last node has to be logits.
 func (b *Builder) Finish(logits *Node) (*Graph, error) {
@@ -61,6 +63,13 @@ func (b *Builder) Base(name string) *Builder {
 
 // Ignore lets a checkpoint hold tensors whose names end in one of the suffixes.
 func (b *Builder) Ignore(suffixes ...string) { b.graph.Unused = append(b.graph.Unused, suffixes...) }
+
+// Alias lets a checkpoint store the weight of the layer name as that of other.
+func (b *Builder) Alias(name, other string) {
+	if name != other {
+		b.graph.Aliases[b.weight(other)] = b.weight(name)
+	}
+}
 
 // Scope returns a builder of the same graph whose tensor names start with name.
 func (b *Builder) Scope(name string) *Builder { return &Builder{b.draft, b.scope + name + "."} }
@@ -241,4 +250,18 @@ func (b *Builder) Experts(name string, x, router *Node, layers Expert, mixture E
 		mixture.List = append(mixture.List, Expert{e.weight(layers.Gate), e.weight(layers.Up), e.weight(layers.Down)})
 	}
 	return b.add(mixture, x.Axis, x, router)
+}
+
+// StackExperts lets a checkpoint hold the weights of experts, a node made by Experts, in two tensors
+// with a matrix for each expert: gateUp, in which the gate's rows come first, and down.
+func (b *Builder) StackExperts(experts *Node, gateUp, down string) {
+	mixture, ok := experts.Op.(Experts)
+	if !ok {
+		b.failf("%s: only experts can be stacked", b.scope+gateUp)
+	}
+	var gatesAndUps, downs [][]string
+	for _, e := range mixture.List {
+		gatesAndUps, downs = append(gatesAndUps, []string{e.Gate, e.Up}), append(downs, []string{e.Down})
+	}
+	b.graph.Stacks[b.scope+gateUp], b.graph.Stacks[b.scope+down] = gatesAndUps, downs
 }

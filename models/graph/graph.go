@@ -33,6 +33,11 @@ type Graph struct {
 	Prefix string
 	// Unused lists the endings of tensor names that a checkpoint may hold beside the weights.
 	Unused []string
+	// Aliases maps other names that a checkpoint may give to weights to those that the nodes use.
+	Aliases map[string]string
+	// Stacks has the 3-D tensors that a checkpoint may hold in place of many weights. For each index of
+	// a tensor's first dimension, it lists the weights that share that matrix's rows equally, in order.
+	Stacks map[string][][]string
 }
 
 // Logits returns the node that gives the model's output.

@@ -26,12 +26,16 @@ type Template struct {
 // compile prepares a template that may name the special tokens, such as bos_token.
 func compile(source string, tokens map[string]string) (t *Template, err error) {
 	defer recoverTo(&err)
+	if source == "" || len(source) > maxTemplateBytes {
+		return nil, fmt.Errorf("it has %d bytes; want 1 to %d", len(source), maxTemplateBytes)
+	}
 	rewritten, texts, err := rewrite(source)
 	if err != nil {
 		return nil, err
 	}
 	t = &Template{globals: map[string]jinja.Value{
 		"tools": jinja.None(), "documents": jinja.None(), textsName: jinja.NewList(texts), spacesName: jinja.NewString(spaces),
+		"range": jinja.NewCallable("range", limitedRange),
 	}}
 	for name, filter := range ownFilters {
 		t.globals[ownPrefix+name] = jinja.NewCallable(name, filter)
@@ -69,5 +73,6 @@ func (t *Template) Render(messages []Message, openReply bool) (text string, err 
 	}
 	values := maps.Clone(t.globals)
 	values["messages"], values["add_generation_prompt"] = jinja.NewList(list), jinja.NewBool(openReply)
+	limitMacros(values)
 	return t.compiled.RenderValues(values)
 }

@@ -38,13 +38,21 @@ func TestLoad(t *testing.T) {
 		files map[string]string
 		want  string
 	}{
-		"a string":        {map[string]string{config: `{"chat_template": "{{ unk_token }}"}`}, "?"},
-		"a list":          {map[string]string{config: `{"chat_template": [{"name": "default", "template": "a"}, {"name": "rag", "template": "b"}]}`}, "a"},
-		"the file wins":   {map[string]string{config: `{"chat_template": "a"}`, File: "b\r\nc\r\n"}, "b\nc"},
-		"none":            {map[string]string{config: `{"chat_template": null}`}, "error: " + ErrNoTemplate.Error()},
-		"a number":        {map[string]string{config: `{"chat_template": 1}`}, "error: want a string"},
-		"an unclosed tag": {map[string]string{File: "\n{{ 'a }}"}, "error: " + File + ": chat template: the tag on line 2"},
-		"a wrong type":    {map[string]string{File: "{{ 'a' | trim(1) }}"}, "error: "},
+		"a string":          {map[string]string{config: `{"chat_template": "{{ unk_token }}"}`}, "?"},
+		"a list":            {map[string]string{config: `{"chat_template": [{"name": "default", "template": "a"}, {"name": "rag", "template": "b"}]}`}, "a"},
+		"the file wins":     {map[string]string{config: `{"chat_template": "a"}`, File: "b\r\nc\r\n"}, "b\nc"},
+		"none":              {map[string]string{config: `{"chat_template": null}`}, "error: " + ErrNoTemplate.Error()},
+		"a number":          {map[string]string{config: `{"chat_template": 1}`}, "error: want a string"},
+		"an unclosed tag":   {map[string]string{File: "\n{{ 'a }}"}, "error: " + File + ": chat template: the tag on line 2"},
+		"an empty file":     {map[string]string{File: ""}, "error: " + File + ": chat template: it has 0 bytes"},
+		"Latin-1":           {map[string]string{File: "\ncaf\xe9"}, "error: " + File + ": line 2 is not UTF-8"},
+		"a long string":     {map[string]string{config: `{"chat_template": "` + strings.Repeat("a", maxTemplateBytes+1) + `"}`}, "error: want 1 to"},
+		"deep brackets":     {map[string]string{File: "{{" + strings.Repeat("([", 51) + strings.Repeat("])", 51) + "}}"}, "error: more than 100 deep"},
+		"endless recursion": {map[string]string{File: "{% macro a() %}{{ a() }}{% endmacro %}{{ a() }}"}, "error: more than 100 deep"},
+		"many macro calls":  {map[string]string{File: "{% macro a() %}a{% endmacro %}{% for _ in range(200) %}{{ a() }}{% endfor %}"}, strings.Repeat("a", 200)},
+		"ranges":            {map[string]string{File: "{{ (range(2) + range(1, 3) + range(5, 0, -2)) | join }}"}, "0112531"},
+		"a vast range":      {map[string]string{File: "{{ range(10000000000) }}"}, "error: more than 100000"},
+		"a wrong type":      {map[string]string{File: "{{ 'a' | trim(1) }}"}, "error: "},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir, got := t.TempDir(), ""

@@ -14,8 +14,6 @@ import (
 // File holds a model's template, and wins over the one in tokenizer_config.json.
 const File = "chat_template.jinja"
 
-const maxTemplateBytes = 4 << 20
-
 // ErrNoTemplate marks a model that came without a template.
 var ErrNoTemplate = errors.New("the model has no chat template")
 
@@ -31,7 +29,7 @@ func Load(dir, override string, tokens map[string]string) (*Template, error) {
 	if path == "" {
 		path = filepath.Join(dir, File)
 	}
-	data, err := textfile.Read(path, maxTemplateBytes)
+	data, err := textfile.ReadUTF8(path, maxTemplateBytes)
 	source := string(data)
 	if override == "" && errors.Is(err, fs.ErrNotExist) {
 		path = configPath

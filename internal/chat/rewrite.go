@@ -17,8 +17,9 @@ const (
 )
 
 var (
-	tagStart = regexp.MustCompile(`\{[{%#][-+]?`)
-	endRaw   = regexp.MustCompile(`\{%[-+]?\s*endraw\s*[-+]?%\}`)
+	tagStart   = regexp.MustCompile(`\{[{%#][-+]?`)
+	endRaw     = regexp.MustCompile(`\{%[-+]?\s*endraw\s*[-+]?%\}`)
+	macroStart = regexp.MustCompile(`^macro\s`)
 	// codePiece matches a string, which may hold anything, a filter's name or a strip of white space.
 	codePiece = regexp.MustCompile(`(?s)"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\|\s*\w+|\.[lr]?strip\(\s*\)`)
 	escape    = regexp.MustCompile(`\\(x[[:xdigit:]]{2}|u[[:xdigit:]]{4}|U[[:xdigit:]]{8}|[0-7]{3}|.)`)
@@ -54,6 +55,10 @@ func rewrite(source string) (string, []jinja.Value, error) {
 		switch word := strings.TrimSpace(code); {
 		case next.kind == '{':
 			fmt.Fprintf(&out, "{{ %s%s }}", lines, code)
+		case next.kind == '%' && macroStart.MatchString(word):
+			fmt.Fprintf(&out, "{%% %s%s %%}{{ %s() }}", lines, code, enterName)
+		case next.kind == '%' && word == "endmacro":
+			fmt.Fprintf(&out, "{{ %s() }}{%% %s%s %%}", leaveName, lines, code)
 		case next.kind == '%' && word != "raw" && word != "endraw" && word != "generation" && word != "endgeneration":
 			fmt.Fprintf(&out, "{%% %s%s %%}", lines, code)
 		default:
@@ -108,9 +113,12 @@ func nextTag(source string, previous tag) (tag, error) {
 	if codeStart-t.start == 3 {
 		t.before = source[codeStart-1]
 	}
-	length := codeLength(source[codeStart:], t.kind)
+	length, deepest := measureCode(source[codeStart:], t.kind)
 	if length < 0 {
 		return t, unclosed(source, t)
+	}
+	if deepest > maxNesting {
+		return t, fmt.Errorf("the tag on line %d nests brackets more than %d deep", t.line(source), maxNesting)
 	}
 	t.code, t.end = source[codeStart:codeStart+length], codeStart+length+2
 	if strings.HasSuffix(t.code, "-") || strings.HasSuffix(t.code, "+") {
@@ -120,17 +128,20 @@ func nextTag(source string, previous tag) (tag, error) {
 }
 
 func unclosed(source string, t tag) error {
-	return fmt.Errorf("the tag on line %d is not closed", 1+strings.Count(source[:t.start], "\n"))
+	return fmt.Errorf("the tag on line %d is not closed", t.line(source))
 }
 
-// codeLength finds the end of a tag, outside strings and braces, or returns -1.
-func codeLength(rest string, kind byte) int {
+func (t tag) line(source string) int { return 1 + strings.Count(source[:t.start], "\n") }
+
+// measureCode finds the end of a tag, outside strings and braces, or returns -1, and how deep its
+// brackets of any kind go.
+func measureCode(rest string, kind byte) (length, deepest int) {
 	if kind == '#' {
-		return strings.Index(rest, "#}")
+		return strings.Index(rest, "#}"), 0
 	}
 	closer := map[byte]string{'{': "}}", '%': "%}"}[kind]
 	var quote byte
-	for i, depth := 0, 0; i < len(rest); i++ {
+	for i, depth, brackets := 0, 0, 0; i < len(rest); i++ {
 		switch c := rest[i]; {
 		case quote != 0 && c == '\\':
 			i++
@@ -139,16 +150,21 @@ func codeLength(rest string, kind byte) int {
 				quote = 0
 			}
 		case depth == 0 && strings.HasPrefix(rest[i:], closer):
-			return i
+			return i, deepest
 		case c == '"' || c == '\'':
 			quote = c
 		case c == '{':
 			depth++
 		case c == '}':
 			depth--
+		case c == '(' || c == '[':
+			brackets++
+		case c == ')' || c == ']':
+			brackets--
 		}
+		deepest = max(deepest, depth+brackets)
 	}
-	return -1
+	return -1, deepest
 }
 
 func textBetween(source string, previous, next tag) string {
@@ -156,7 +172,8 @@ func textBetween(source string, previous, next tag) string {
 	from, to := previous.end, next.start
 	if next.before == '-' {
 		to = from + len(strings.TrimRight(source[from:to], spaces))
-	} else if line := strings.LastIndexByte(source[:to], '\n') + 1; isBlock(next) && next.before == 0 && strings.Trim(source[line:to], spaces) == "" {
+	} else if line := from + strings.LastIndexByte(source[from:to], '\n') + 1; isBlock(next) && next.before == 0 &&
+		(line > from || from == 0) && strings.Trim(source[line:to], spaces) == "" {
 		to = line
 	}
 	switch text := source[from:to]; {

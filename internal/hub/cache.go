@@ -63,13 +63,17 @@ func (c cache) commitOf(revision string) string {
 }
 
 // lookUp returns a revision's commit and its top-level files. An unreadable cache counts as empty.
+// A link to a deleted blob stays listed, so that a model is not run without a file that it has.
 func (c cache) lookUp(revision string) (commit string, files []string) {
 	if commit = c.commitOf(revision); commit == "" {
 		return "", nil
 	}
 	dir := c.snapshot(commit)
 	files, _ = listFolder(dir)
-	return commit, slices.DeleteFunc(files, func(name string) bool { return !isFile(filepath.Join(dir, name)) })
+	if !slices.ContainsFunc(files, func(name string) bool { return isFile(filepath.Join(dir, name)) }) {
+		return commit, nil
+	}
+	return commit, files
 }
 
 func (c cache) setRef(revision, commit string) error {

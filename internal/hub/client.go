@@ -55,11 +55,15 @@ func newClient() (*client, error) {
 // RoundTrip adds the token hop by hop. Given the header itself, net/http would pass it on to
 // subdomains, to other ports and from https to http.
 func (c *client) RoundTrip(req *http.Request) (*http.Response, error) {
-	if c.token != "" && req.URL.Scheme == c.endpoint.Scheme && strings.EqualFold(req.URL.Host, c.endpoint.Host) {
+	if c.token != "" && c.isEndpoint(req.URL) {
 		req = req.Clone(req.Context())
 		req.Header.Set("Authorization", "Bearer "+c.token)
 	}
 	return c.transport.RoundTrip(req)
+}
+
+func (c *client) isEndpoint(address *url.URL) bool {
+	return address.Scheme == c.endpoint.Scheme && strings.EqualFold(address.Host, c.endpoint.Host)
 }
 
 var errRedirectLoop = errors.New("too many redirects")
@@ -132,6 +136,8 @@ func (c *client) statusError(resp *http.Response) error {
 		answer += fmt.Sprintf(" (%.200q)", message)
 	}
 	switch {
+	case code == "EgressLimitReached":
+		return fmt.Errorf("the account has reached its download limit: %s", answer)
 	case status == http.StatusTooManyRequests, status == http.StatusRequestTimeout, status >= http.StatusInternalServerError:
 		return &transientError{error: errors.New(answer), wait: requestedWait(resp)}
 	case code == "GatedRepo":
@@ -140,6 +146,8 @@ func (c *client) statusError(resp *http.Response) error {
 		return fmt.Errorf("revision %w on the Hub", ErrNotFound)
 	case code == "EntryNotFound":
 		return fmt.Errorf("%w in the repository", ErrNotFound)
+	case code == "" && message == "" && !c.isEndpoint(resp.Request.URL): // a storage server knows no models or tokens
+		return errors.New(answer)
 	case status == http.StatusUnauthorized && c.token != "" && code == "":
 		return fmt.Errorf("the token in HF_TOKEN or the token file was refused: %s", answer)
 	case status == http.StatusUnauthorized, status == http.StatusNotFound:

@@ -123,6 +123,7 @@ func TestDownloadsGiveUp(t *testing.T) {
 	}{
 		"corrupt":                       {storageRequest, repeat(1, answer(200, strings.ReplaceAll(weights, "7", "8")))},
 		"Unavailable, after 6 attempts": {storageRequest, repeat(maxAttempts, answer(503, ""))},
+		"answered 404":                  {storageRequest, repeat(1, answer(404, ""))},
 		"cannot reach":                  {storageRequest, repeat(maxAttempts, drop)},
 		"ended at 100 of":               {storageRequest, repeat(maxAttempts, answer(200, weights[:100]))},
 		"the server sent":               {storageRequest, repeat(1, answer(206, "x", "Content-Range", "bytes 5-5/9"))},

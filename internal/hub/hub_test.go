@@ -58,8 +58,9 @@ func TestOpenExplainsARefusal(t *testing.T) {
 		"resource is disabled":  {answer(403, "", "X-Error-Message", "Access to this resource is disabled."), false},
 		"not answer like a Hub": {answer(200, "<html>\nSign in to the Wi-Fi"), false},
 		"not a commit id":       {answer(200, `{"sha": "../../x"}`), false},
-		"try again in 4m10s":    {answer(429, "", "RateLimit", `"api";r=0;t=250`), false},
-		"try again in 1h0m0s":   {answer(503, "", "Retry-After", "3600"), false},
+		"try again in 4m11s":    {answer(429, "", "RateLimit", `"api";r=0;t=250`), false},
+		"try again in 1h0m0s":   {answer(503, "", "Retry-After", "3600", "RateLimit", `"api";r=0;t=250`), false},
+		"download limit":        {answer(429, "", "X-Error-Code", "EgressLimitReached"), false},
 	} {
 		m.fail(listRequest, c.fault)
 		_, err := Open(t.Context(), modelID, nil)
@@ -120,8 +121,7 @@ func wantCachedOnly(t *testing.T, r *Repo, reason string) {
 
 func TestOfflineMode(t *testing.T) {
 	m := newMockHub(t)
-	check(t, fetch(t, configName, weightsName))
-	check(t, os.Remove(m.path("blobs", weightsHash)))
+	check(t, fetch(t, configName))
 	t.Setenv("HF_HUB_OFFLINE", "true")
 	wantCachedOnly(t, mustOpen(t, modelID), "HF_HUB_OFFLINE")
 	wantCachedOnly(t, mustOpen(t, modelID+"@"+firstCommit), "HF_HUB_OFFLINE")
@@ -224,4 +224,13 @@ func FuzzListing(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestOfflineADeletedBlobIsNotPassedOver(t *testing.T) {
+	m := newMockHub(t)
+	check(t, fetch(t, configName, weightsName))
+	check(t, os.Remove(m.path("blobs", configHash)))
+	t.Setenv("HF_HUB_OFFLINE", "1")
+	wantStrings(t, mustOpen(t, modelID).List(), configName, weightsName)
+	wantError(t, fetch(t, configName), configName, "not found in the cache")
 }

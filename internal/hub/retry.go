@@ -58,10 +58,12 @@ func retry(ctx context.Context, attempt func() error) error {
 var spentLimitPattern = regexp.MustCompile(`;\s*r\s*=\s*0\s*;\s*t\s*=\s*(\d+)`)
 
 func requestedWait(resp *http.Response) time.Duration {
-	value := resp.Header.Get("Retry-After")
-	if match := spentLimitPattern.FindStringSubmatch(resp.Header.Get("RateLimit")); match != nil {
-		value = match[1]
+	match := spentLimitPattern.FindStringSubmatch(resp.Header.Get("RateLimit"))
+	if match != nil && resp.StatusCode == http.StatusTooManyRequests {
+		seconds, _ := strconv.ParseUint(match[1], 10, 32) // too large a number gives the largest
+		return time.Duration(seconds+1) * time.Second     // a second more, as huggingface_hub waits
 	}
+	value := resp.Header.Get("Retry-After")
 	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil {
 		return time.Duration(seconds) * time.Second
 	}

@@ -80,9 +80,12 @@ func accessToken() (string, error) {
 		if source, err = tokenPath(); err != nil {
 			return "", nil // with no home folder there is no token file
 		}
+		if _, err := os.Stat(source); errors.Is(err, fs.ErrNotExist) {
+			return "", nil
+		}
 		data, err := textfile.Read(source, maxTokenSize)
 		// In an HF_HOME that several users share, the token belongs to one of them.
-		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) {
+		if err != nil && !errors.Is(err, fs.ErrPermission) {
 			return "", err
 		}
 		token = strings.TrimSpace(string(data))

@@ -118,8 +118,11 @@ func (c cgroups) memoryHeadroom() int64 {
 		}
 	}
 	for _, dir := range c.dirs[""] {
-		if bytes, ok := c.number(dir, "memory.max"); ok {
-			limit(dir, bytes, "memory.current", "active_file", "inactive_file", "slab_reclaimable")
+		// Above memory.high a process is not killed, but swapped out or throttled until it seems to hang.
+		for _, name := range []string{"memory.max", "memory.high"} {
+			if bytes, ok := c.number(dir, name); ok {
+				limit(dir, bytes, "memory.current", "active_file", "inactive_file", "slab_reclaimable")
+			}
 		}
 	}
 	return least

@@ -12,7 +12,7 @@ const maxCPUs = 1 << 15
 
 // ParseList reads a list such as "0,2-4" and returns its numbers in ascending order, each once.
 func ParseList(text string) ([]int, error) {
-	var list []int
+	var ranges [][2]int
 	for item := range strings.SplitSeq(text, ",") {
 		from, to, isRange := strings.Cut(item, "-")
 		if !isRange {
@@ -23,11 +23,15 @@ func ParseList(text string) ([]int, error) {
 		if err1 != nil || err2 != nil || first > last || last >= maxCPUs {
 			return nil, fmt.Errorf("%q is not a number below %d or a rising range such as 2-4", item, maxCPUs)
 		}
-		for n := first; n <= last; n++ {
-			list = append(list, n)
+		ranges = append(ranges, [2]int{first, last})
+	}
+	slices.SortFunc(ranges, func(a, b [2]int) int { return a[0] - b[0] })
+	var list []int
+	next := 0
+	for _, r := range ranges {
+		for next = max(next, r[0]); next <= r[1]; next++ {
+			list = append(list, next)
 		}
-		slices.Sort(list)
-		list = slices.Compact(list)
 	}
 	return list, nil
 }

@@ -185,6 +185,7 @@ func TestFreeMemory(t *testing.T) {
 		{base, 1, 153600, "NUMA node 1"},
 		{base.v2("cg/jobs/one/memory.max", "max", "cg/jobs/memory.max", "9000", "cg/jobs/memory.current", "8000",
 			"cg/jobs/memory.stat", "file 900\nactive_file 200\ninactive_file 300\nshmem 400"), 1, 1500, "the cgroup"},
+		{base.v2("cg/memory.max", "9000", "cg/memory.high", "7000", "cg/memory.current", "20"), -1, 6980, "the cgroup"},
 		{base.v2("cg/memory.max", "10", "cg/memory.current", "20"), -1, 0, "the cgroup"},
 		{base.v1("cg/memory/memory.limit_in_bytes", "9223372036854771712"), -1, 1024000, "the host"},
 		{base.v1("cg/memory/memory.limit_in_bytes", "9223372036854771712", "cg/memory/memory.usage_in_bytes", "700",
@@ -206,6 +207,21 @@ func TestLists(t *testing.T) {
 			t.Errorf("%q gave %v", bad, list)
 		}
 	}
+}
+
+// FuzzParseList checks that a list rises, and reads back from its shortest form.
+func FuzzParseList(f *testing.F) {
+	f.Add("6, 0,2-4,3-9")
+	f.Fuzz(func(t *testing.T, text string) {
+		list, err := ParseList(text)
+		if err != nil {
+			return
+		}
+		again, err := ParseList(FormatList(list))
+		if err != nil || !slices.Equal(again, slices.Compact(slices.Sorted(slices.Values(list)))) || !slices.Equal(again, list) {
+			t.Errorf("%q gives %v, and then %v, %v", text, list, again, err)
+		}
+	})
 }
 
 func TestBindThisThread(t *testing.T) {

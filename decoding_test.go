@@ -2,6 +2,7 @@ package cleave_test
 
 import (
 	"context"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"math"
@@ -13,6 +14,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/cleave/cleave"
+	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/testmodel"
 )
 
@@ -158,5 +160,43 @@ func TestCloseFailsOpenRequests(t *testing.T) {
 	}
 	if _, after := model.Score(t.Context(), cleave.Prompt{IDs: []int{1, 2}}); !errors.Is(last, cleave.ErrClosed) || !errors.Is(after, cleave.ErrClosed) {
 		t.Errorf("got %v, then %v", last, after)
+	}
+}
+
+func TestLogitsThatAreNotFiniteGiveAnErrorAndNoToken(t *testing.T) {
+	dir := conformanceDir + "llama-gqa"
+	for name, c := range map[string]struct {
+		tensor string
+		bits   uint16
+		dtypes []string
+	}{
+		"one NaN logit": {"lm_head.weight", 0x7fc0, []string{"fp32", "bf16", "fp16"}},
+		"a NaN key":     {"model.layers.0.self_attn.k_proj.weight", 0x7fc0, []string{"fp32", "bf16", "fp16"}},
+		"an overflow":   {"model.layers.0.post_attention_layernorm.weight", 0x7e00, []string{"fp32", "bf16", "int8", "int4"}},
+	} {
+		weights := readTensors(t, dir)
+		binary.LittleEndian.PutUint16(weights[c.tensor].Data[10:], c.bits)
+		broken := weights.save(t, dir)
+		for _, kernels := range cpukernels.Supported() {
+			for _, dtype := range c.dtypes {
+				model, prompt := open(t, broken, cleave.Options{DType: dtype, Kernels: kernels, Threads: 1}), cleave.Prompt{IDs: []int{3, 4, 9}}
+				for _, decoding := range []cleave.Decoding{{}, {DoSample: true, Temperature: 1}, {NumBeams: 2}, {ScorePrompt: true, PromptOnly: true}} {
+					if got, err := model.Generate(t.Context(), prompt, decoding); err == nil || !strings.Contains(err.Error(), "not finite") {
+						t.Errorf("%s in %s on %s: got %v and %v", name, dtype, kernels, got.IDs, err)
+					}
+				}
+			}
+		}
+	}
+}
+
+func TestScoringThePromptChangesNoToken(t *testing.T) {
+	dir := conformanceDir + "llama-gqa"
+	want, model := testmodel.ReadAnswers(t, dir), open(t, dir, cleave.Options{DType: "fp32"})
+	for beams, ids := range map[int][]int{1: want.Greedy, 4: want.Beam4} {
+		got := generate(t, model, cleave.Prompt{IDs: want.PromptIDs}, cleave.Decoding{MaxNewTokens: len(ids), NumBeams: beams, LengthPenalty: 1, ScorePrompt: true})
+		if off := testmodel.MaxError(got.PromptLogprobs, want.Logprobs[:len(want.PromptIDs)-1]); off > 1e-3 || !slices.Equal(got.IDs, ids) {
+			t.Errorf("%d beams: got %+v, off by %v", beams, got, off)
+		}
 	}
 }

@@ -59,13 +59,12 @@ func (c *Comm) AllGather(g Gather) error {
 	if len(g.Widths) != c.size {
 		return fmt.Errorf("all-gather on rank %d: %d widths for %d ranks", c.rank, len(g.Widths), c.size)
 	}
-	total := 0
 	for rank, width := range g.Widths {
 		if width < 0 {
 			return fmt.Errorf("all-gather on rank %d: rank %d has a width of %d", c.rank, rank, width)
 		}
-		total += width
 	}
+	total := sum(g.Widths)
 	if g.Rows <= 0 || total == 0 {
 		return c.Err()
 	}

@@ -35,8 +35,11 @@ var (
 )
 
 func checkText(text []byte) error {
-	if !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
+	if !utf8.Valid(text) {
 		return errEncoding
+	}
+	if bytes.IndexByte(text, 0) >= 0 {
+		return fmt.Errorf("%w: it has a NUL byte", errEncoding)
 	}
 	return nil
 }
@@ -73,7 +76,7 @@ func Read(r io.Reader, name string) iter.Seq2[Entry, error] {
 			entry, err := Entry{Text: string(line)}, checkText(line)
 			if isJSON && err == nil {
 				entry, err = parseLine(line)
-				if err != nil && first && !linesOnly && (line[0] == '[' || string(line) == "{") {
+				if err != nil && first && (string(line) == "[" || string(line) == "{" || line[0] == '[' && !linesOnly) {
 					readDocument(scanner, append(bytes.Repeat([]byte("\n"), number-1), line...), name, yield)
 					return
 				}

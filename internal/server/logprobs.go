@@ -25,13 +25,14 @@ func newTextLogprobs(spell func(id int) string) *textLogprobs {
 
 func (l *textLogprobs) addScores(ids []int, logprobs []float32, others [][]cleave.TokenLogprob) {
 	for i, id := range ids {
-		token, top := l.spell(id), map[string]float32{}
+		token := l.spell(id)
+		top := map[string]float32{token: logprobs[i]}
 		if others != nil {
-			for _, other := range slices.Backward(others[i]) { // of two that read alike, the likelier stays
+			// Of two that read alike the likelier stays, so that the largest value is the greedy token's.
+			for _, other := range slices.Backward(others[i]) {
 				top[l.spell(other.ID)] = other.Logprob
 			}
 		}
-		top[token] = logprobs[i]
 		l.Tokens, l.Logprobs, l.Top = append(l.Tokens, token), append(l.Logprobs, &logprobs[i]), append(l.Top, top)
 	}
 }

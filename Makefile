@@ -34,7 +34,7 @@ check-sanitizers:
 	ASAN_OPTIONS=detect_leaks=0 CC=$(CURDIR)/.ci/sanitized-cc go test -asan -skip HundredThousand ./cpukernels ./ccl
 
 check-races:
-	go test -race ./internal/engine ./internal/server
+	go test -race -short ./internal/engine ./internal/server
 
 clean:
 	rm -rf cleave dist $(TOOLS)

@@ -1,7 +1,7 @@
 TOOLS := $(CURDIR)/.tools
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-2.12.2
 PYTHON_TOOLS := $(TOOLS)/python/bin
-SHELL_SCRIPTS := $(wildcard scripts/*.sh) .ci/run .ci/isa/check .ci/sanitized-cc
+SHELL_SCRIPTS := $(wildcard scripts/*.sh) .ci/run .ci/isa/check .ci/quick-cc
 
 .PHONY: build dist test lint check-isa check-sanitizers check-races clean
 
@@ -31,10 +31,11 @@ check-isa:
 
 # Leak detection is off: it cannot see the pointers that Go holds, and oneCCL leaks.
 check-sanitizers:
-	ASAN_OPTIONS=detect_leaks=0 CC=$(CURDIR)/.ci/sanitized-cc go test -asan -skip HundredThousand ./cpukernels ./ccl
+	CC=$(CURDIR)/.ci/quick-cc CGO_CFLAGS='-g1 -fsanitize=undefined -fno-sanitize-recover=all' CGO_LDFLAGS=-fsanitize=undefined \
+		ASAN_OPTIONS=detect_leaks=0 go test -asan -skip HundredThousand ./cpukernels ./ccl
 
 check-races:
-	go test -race -short ./internal/engine ./internal/server
+	CC=$(CURDIR)/.ci/quick-cc CGO_CFLAGS=-g1 go test -race -short ./internal/engine ./internal/server
 
 clean:
 	rm -rf cleave dist $(TOOLS)

@@ -51,7 +51,7 @@ func TestLoad(t *testing.T) {
 		"endless recursion": {map[string]string{File: "{% macro a() %}{{ a() }}{% endmacro %}{{ a() }}"}, "error: more than 100 deep"},
 		"many macro calls":  {map[string]string{File: "{% macro a() %}a{% endmacro %}{% for _ in range(200) %}{{ a() }}{% endfor %}"}, strings.Repeat("a", 200)},
 		"ranges":            {map[string]string{File: "{{ (range(2) + range(1, 3) + range(5, 0, -2)) | join }}"}, "0112531"},
-		"a vast range":      {map[string]string{File: "{{ range(10000000000) }}"}, "error: more than 100000"},
+		"a vast range":      {map[string]string{File: "{{ range(10 ** 10) }}"}, "error: more than 100000"},
 		"a wrong type":      {map[string]string{File: "{{ 'a' | trim(1) }}"}, "error: "},
 	} {
 		t.Run(name, func(t *testing.T) {

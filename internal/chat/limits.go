@@ -36,17 +36,28 @@ func limitMacros(values map[string]jinja.Value) {
 
 // limitedRange is Python's range.
 func limitedRange(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
-	if len(args) == 1 {
-		args = []jinja.Value{jinja.NewInt(0), args[0]}
+	var bounds []int64
+	for _, arg := range args {
+		switch {
+		case arg.IsInt():
+			bounds = append(bounds, arg.AsInt())
+		case arg.IsFloat(): // as the library's ** gives even for whole numbers
+			bounds = append(bounds, int64(arg.AsFloat()))
+		default:
+			return jinja.Value{}, errors.New("range takes numbers")
+		}
 	}
-	if len(args) == 2 {
-		args = []jinja.Value{args[0], args[1], jinja.NewInt(1)}
+	if len(bounds) == 1 {
+		bounds = []int64{0, bounds[0]}
 	}
-	if len(args) != 3 || !args[0].IsInt() || !args[1].IsInt() || !args[2].IsInt() || args[2].AsInt() == 0 {
-		return jinja.Value{}, errors.New("range takes 1 to 3 whole numbers, and no step of 0")
+	if len(bounds) == 2 {
+		bounds = append(bounds, 1)
+	}
+	if len(bounds) != 3 || bounds[2] == 0 {
+		return jinja.Value{}, errors.New("range takes 1 to 3 numbers, and no step of 0")
 	}
 	var items []jinja.Value
-	for i, stop, step := args[0].AsInt(), args[1].AsInt(), args[2].AsInt(); step > 0 && i < stop || step < 0 && i > stop; i += step {
+	for i, stop, step := bounds[0], bounds[1], bounds[2]; step > 0 && i < stop || step < 0 && i > stop; i += step {
 		if len(items) == maxRange {
 			return jinja.Value{}, fmt.Errorf("a range of more than %d numbers", maxRange)
 		}

@@ -7,6 +7,7 @@ import (
 	"math"
 
 	"github.com/cleave/cleave/autotp"
+	"github.com/cleave/cleave/internal/textfile"
 	"github.com/cleave/cleave/internal/weights"
 )
 
@@ -26,7 +27,20 @@ const quantization = "weight_quantization.quantized_initialization"
 
 // Read reads a config for training or for init_inference.
 func Read(path string) (Config, error) {
-	root, err := readObject(path)
+	const maxSize = 1 << 20
+	data, err := textfile.Read(path, maxSize)
+	if err != nil {
+		return Config{}, err
+	}
+	c, err := parse(data)
+	if err != nil {
+		return Config{}, fmt.Errorf("%s: %w", path, err)
+	}
+	return c, nil
+}
+
+func parse(data []byte) (Config, error) {
+	root, err := parseObject(data)
 	if err != nil {
 		return Config{}, err
 	}
@@ -38,7 +52,7 @@ func Read(path string) (Config, error) {
 	f.refuseIfSet("checkpoint", "name the model's folder in its place")
 	f.refuseIfSet("weight_quantization.post_init_quant", "use quantized_initialization")
 	if f.err != nil {
-		return Config{}, fmt.Errorf("%s: %w", path, f.err)
+		return Config{}, f.err
 	}
 	c.Unused = f.unused("", root)
 	return c, nil

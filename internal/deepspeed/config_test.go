@@ -70,15 +70,11 @@ func TestErrorsNameTheKey(t *testing.T) {
 	}
 }
 
-func FuzzRead(f *testing.F) {
+func FuzzParse(f *testing.F) {
 	f.Add([]byte(`{"dtype": "int8", /* c */ tp: {tp_size: 2,}, "weight_quantization": {"quantized_initialization": {"num_bits": 4}}, a: '''b'''}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		path := filepath.Join(t.TempDir(), "ds.json")
-		if err := os.WriteFile(path, data, 0o600); err != nil {
-			t.Fatal(err)
-		}
-		if _, err := Read(path); err != nil && (!strings.HasPrefix(err.Error(), path) || strings.Contains(err.Error(), "\n")) {
-			t.Errorf("the error is not one line that names the file: %q", err)
+		if _, err := parse(data); err != nil && strings.Contains(err.Error(), "\n") {
+			t.Errorf("the error is not one line: %q", err)
 		}
 	})
 }

@@ -3,6 +3,7 @@ package deepspeed
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -13,7 +14,6 @@ import (
 
 	"github.com/hjson/hjson-go/v4"
 
-	"github.com/cleave/cleave/internal/textfile"
 	"github.com/cleave/cleave/models"
 )
 
@@ -25,24 +25,19 @@ type file struct {
 	err  error
 }
 
-// readObject reads Hjson, as DeepSpeed does: JSON in which comments and trailing commas are allowed.
-func readObject(path string) (map[string]any, error) {
-	const maxSize = 1 << 20
-	data, err := textfile.Read(path, maxSize)
-	if err != nil {
-		return nil, err
-	}
+// parseObject reads Hjson, as DeepSpeed does: JSON in which comments and trailing commas are allowed.
+func parseObject(data []byte) (map[string]any, error) {
 	options := hjson.DefaultDecoderOptions()
 	options.DisallowDuplicateKeys = true
 	var value any
 	if err := hjson.UnmarshalWithOptions(data, &value, options); err != nil {
 		message, _, _ := strings.Cut(err.Error(), " >>>") // the rest quotes the file
-		return nil, fmt.Errorf("%s: %s", path, strings.Join(strings.Fields(message), " "))
+		return nil, errors.New(strings.Join(strings.Fields(message), " "))
 	}
 	// Hjson needs no braces, which would let an empty file or YAML pass.
 	root, ok := value.(map[string]any)
 	if !ok || !bytes.Contains(data, []byte("{")) {
-		return nil, fmt.Errorf("%s: want a JSON object", path)
+		return nil, errors.New("want a JSON object")
 	}
 	return root, nil
 }

@@ -9,7 +9,7 @@ build:
 	go build -o cleave ./cmd/cleave
 
 dist:
-	scripts/dist.sh dist
+	GOFLAGS=-trimpath scripts/dist.sh dist
 
 # Without oneCCL its tests are skipped, except in CI, where they fail.
 test:

@@ -12,7 +12,7 @@ cd "$(dirname "$0")/.."
 work=$(mktemp -d "$out/.work.XXXXXX")
 trap 'rm -rf "$work"' EXIT
 
-go build -trimpath -o "$work/cleave" ./cmd/cleave
+go build -buildvcs=auto -o "$work/cleave" ./cmd/cleave
 version=$(go version -m "$work/cleave" | awk '$1 == "mod" { gsub(/[()]/, "", $3); print $3 }')
 name=cleave-$version-linux-$(go env GOARCH)
 top=$work/$name

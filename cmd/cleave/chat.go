@@ -15,7 +15,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cleave/cleave"
-	"github.com/cleave/cleave/internal/launch"
 	"github.com/cleave/cleave/internal/prompts"
 	"github.com/cleave/cleave/internal/server"
 )
@@ -95,7 +94,7 @@ func (c *conversation) run(ctx context.Context) error {
 		}
 	}
 	help := chatHelp
-	if _, launched, _ := launch.JobFromEnv(os.Getenv); !launched { // a launcher ends its job at Ctrl-C
+	if launchedJob().Size == 0 { // a launcher ends its job at Ctrl-C
 		help, c.interrupts = stopHelp+help, make(chan os.Signal, 1)
 		signal.Reset(syscall.SIGINT) // it no longer ends ctx
 		signal.Notify(c.interrupts, syscall.SIGINT)
@@ -220,8 +219,10 @@ func (c *conversation) reply(ctx context.Context, messages []cleave.Message) (st
 		}
 	}()
 	var text strings.Builder
+	var all cleave.Completion
 	for piece, err := range c.model.Stream(ctx, cleave.Prompt{Messages: messages}, c.decoding) {
 		if err == nil {
+			all = gather(all, piece)
 			_, err = io.WriteString(io.MultiWriter(&text, os.Stdout), piece.Text)
 		}
 		if err != nil && !errors.Is(err, stopped) {
@@ -229,5 +230,8 @@ func (c *conversation) reply(ctx context.Context, messages []cleave.Message) (st
 		}
 	}
 	_, err := fmt.Println()
+	if cutByContext(c.model, c.decoding, all) {
+		warnOfContext(c.model)
+	}
 	return text.String(), err
 }

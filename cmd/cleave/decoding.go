@@ -86,3 +86,12 @@ func cutByContext(model *cleave.Model, d cleave.Decoding, c cleave.Completion) b
 	atOwnLimit := len(c.IDs) == d.MaxNewTokens || d.MaxNewTokens == 0 && length == d.MaxLength
 	return c.FinishReason == "length" && length == model.Info().Context && !atOwnLimit
 }
+
+// gather keeps of a stream's pieces what cutByContext needs.
+func gather(all, piece cleave.Completion) cleave.Completion {
+	return cleave.Completion{PromptIDs: piece.PromptIDs, IDs: append(all.IDs, piece.IDs...), FinishReason: piece.FinishReason}
+}
+
+func warnOfContext(model *cleave.Model) {
+	warnf("the context of %d tokens cut generation short", model.Info().Context)
+}

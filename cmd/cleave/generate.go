@@ -45,9 +45,7 @@ func newGenerateCommand() *cobra.Command {
 		}
 		return forEachInput(command, args, &flags, &input, *batch, func(model *cleave.Model) task {
 			decoding := overlay(model.Defaults(), command.Flags(), parsed.Stop)
-			warnOfContext := sync.OnceFunc(func() {
-				warnf("the context of %d tokens cut generation short", model.Info().Context)
-			})
+			warnOnce := sync.OnceFunc(func() { warnOfContext(model) })
 			return func(ctx context.Context, index int, prompt cleave.Prompt, print func(string)) error {
 				decoding := decoding
 				if command.Flags().Changed("seed") {
@@ -65,7 +63,7 @@ func newGenerateCommand() *cobra.Command {
 				}
 				completion, err := complete(ctx, model, prompt, decoding, print)
 				if cutByContext(model, decoding, completion) {
-					warnOfContext()
+					warnOnce()
 				}
 				return err
 			}
@@ -83,7 +81,7 @@ func printCompletion(ctx context.Context, model *cleave.Model, prompt cleave.Pro
 }
 
 // printText streams a completion's text, or its ids for a model without a tokenizer. A terminal also
-// gets the prompt. The result has only the ids and the finish reason.
+// gets the prompt. It returns the gathered pieces.
 func printText(ctx context.Context, model *cleave.Model, prompt cleave.Prompt, decoding cleave.Decoding, print func(string)) (all cleave.Completion, _ error) {
 	_, noTokenizer := model.Tokenizer()
 	lead, started := "", false
@@ -99,7 +97,7 @@ func printText(ctx context.Context, model *cleave.Model, prompt cleave.Prompt, d
 		if err != nil {
 			return all, err
 		}
-		all = cleave.Completion{PromptIDs: piece.PromptIDs, IDs: append(all.IDs, piece.IDs...), FinishReason: piece.FinishReason}
+		all = gather(all, piece)
 		if started = true; noTokenizer != nil {
 			print(lead + joinIDs(piece.IDs))
 			lead = ","

@@ -18,15 +18,18 @@ import (
 // leaderOnly are the commands that run no model. In a launched job, rank 0 runs them for everyone.
 var leaderOnly = []string{"tokenize", "plan", "report", "quantize"}
 
-// launchedRank is this process's rank in a job that a launcher started, or else 0.
-func launchedRank() int {
+// launchedJob is the zero Job without a launcher.
+func launchedJob() launch.Job {
 	job, _, _ := launch.JobFromEnv(os.Getenv) // cleave.Open reports the error
-	return job.Rank
+	return job
 }
+
+// launchedRank is this process's rank in a job that a launcher started, or else 0.
+func launchedRank() int { return launchedJob().Rank }
 
 // deferToLeader leaves to rank 0 what is its alone: the commands that run no model, and a server's draining.
 func deferToLeader(command *cobra.Command) error {
-	job, _, _ := launch.JobFromEnv(os.Getenv) // cleave.Open reports the error
+	job := launchedJob()
 	if job.Rank != 0 && slices.Contains(leaderOnly, command.Name()) {
 		if job.Launcher == launch.ByHand { // there may be no rank 0 to print anything
 			warnf("RANK=%d, and %s runs on rank 0 only; unset RANK to run it here", job.Rank, command.Name())

@@ -81,7 +81,7 @@ func (c *Config) plan() ([]*hostLink, error) {
 		[]string{launchedVariable + "=1", variable("WORLD_SIZE", size), variable("CROSS_SIZE", len(c.Hosts))})
 	if c.NoSSH && len(c.Hosts) > 1 {
 		// The launchers cannot confer, so each must come to the same answer.
-		c.MasterAddr, c.MasterPort = cmp.Or(c.MasterAddr, c.Hosts[0].Name), cmp.Or(c.MasterPort, defaultPort)
+		c.MasterAddr, c.MasterPort = cmp.Or(c.MasterAddr, c.Hosts[0].Name), cmp.Or(c.MasterPort, DefaultPort)
 	}
 
 	var hosts []*hostLink

@@ -10,10 +10,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const (
-	defaultPort = 29500
-	loopback    = "127.0.0.1"
-)
+// DefaultPort is PyTorch's for MASTER_PORT.
+const DefaultPort = 29500
+
+const loopback = "127.0.0.1"
 
 // hello is what an agent knows about its host that helps to choose where the ranks meet.
 type hello struct {
@@ -23,7 +23,7 @@ type hello struct {
 }
 
 func newHello(findPort bool) *hello {
-	h := &hello{Addresses: hostAddresses(), Port: defaultPort}
+	h := &hello{Addresses: hostAddresses(), Port: DefaultPort}
 	if ends := strings.Fields(os.Getenv("SSH_CONNECTION")); len(ends) == 4 {
 		h.SSHClient, h.SSHServer = ends[0], ends[2]
 	}
@@ -86,7 +86,7 @@ func masterAddress(hosts []*hostLink) string {
 func claimPort() int {
 	claim, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return defaultPort
+		return DefaultPort
 	}
 	v4, _ := os.ReadFile("/proc/net/tcp")
 	v6, _ := os.ReadFile("/proc/net/tcp6")
@@ -98,11 +98,11 @@ func claimPort() int {
 			listening[port] = true
 		}
 	}
-	for port := defaultPort; port < defaultPort+1000; port++ {
+	for port := DefaultPort; port < DefaultPort+1000; port++ {
 		name := &unix.SockaddrUnix{Name: fmt.Sprintf("@cleave-master-port-%d", port)}
 		if !listening[fmt.Sprintf("%04X", port)] && unix.Bind(claim, name) == nil {
 			return port
 		}
 	}
-	return defaultPort
+	return DefaultPort
 }

@@ -15,7 +15,6 @@ import (
 )
 
 const (
-	defaultPort = 29500
 	// torchrunOffset moves us off the port of torchrun's own store, and off the next few, which
 	// other jobs tend to take.
 	torchrunOffset = 100
@@ -58,7 +57,7 @@ func meetingPlace(job launch.Job, getenv func(string) string) (Config, error) {
 	if token == "" {
 		return Config{}, fmt.Errorf("this job of %s spans hosts: give every rank the same secret in CLEAVE_JOB_TOKEN, such as the output of `openssl rand -hex 16`", job.Launcher)
 	}
-	port := cmp.Or(job.MasterPort, defaultPort)
+	port := cmp.Or(job.MasterPort, launch.DefaultPort)
 	if job.Launcher == "torchrun" {
 		if port += torchrunOffset; port > math.MaxUint16 {
 			port -= 2 * torchrunOffset

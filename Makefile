@@ -1,9 +1,10 @@
 TOOLS := $(CURDIR)/.tools
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-2.12.2
 PYTHON_TOOLS := $(TOOLS)/python/bin
+GPU_SHAPE := bench/shapes/llama-7b
 SHELL_SCRIPTS := $(wildcard scripts/*.sh) .ci/run .ci/isa/check .ci/quick-cc
 
-.PHONY: build dist test lint check-isa check-sanitizers check-races clean
+.PHONY: build dist test lint check-isa check-sanitizers check-races check-gpu clean
 
 build:
 	go build -o cleave ./cmd/cleave
@@ -11,15 +12,16 @@ build:
 dist:
 	GOFLAGS=-trimpath scripts/dist.sh dist
 
-# Without oneCCL its tests are skipped, except in CI, where they fail.
+# Without oneCCL or NVRTC their tests are skipped, except in CI, where they fail.
 test:
 	-scripts/install-oneccl.sh $(TOOLS)/oneccl
+	-scripts/install-cuda.sh $(TOOLS)/cuda
 	go test -timeout 15m ./...
 
 lint: $(GOLANGCI_LINT) $(PYTHON_TOOLS)/mypy
 	go vet ./...
 	$(GOLANGCI_LINT) run
-	for source in cpukernels/*.c cpukernels/internal/*/*.c ccl/*.c; do \
+	for source in cpukernels/*.c cpukernels/internal/*/*.c ccl/*.c internal/cuda/calls.h; do \
 		$(CC) -std=c11 -Wall -Wextra -Wno-psabi -Werror -fsyntax-only -Icpukernels $$source || exit; \
 	done
 	shellcheck $(SHELL_SCRIPTS)
@@ -36,6 +38,14 @@ check-sanitizers:
 
 check-races:
 	CC=$(CURDIR)/.ci/quick-cc CGO_CFLAGS=-g1 go test -race -short ./internal/engine ./internal/server
+
+# Needs an NVIDIA GPU. Without a network, it goes on with the machine's own NVRTC.
+check-gpu: build
+	-scripts/install-cuda.sh --cublas $(TOOLS)/cuda
+	./cleave report
+	CLEAVE_TEST_REAL_GPU=1 go test -count=1 -timeout 30m ./internal/cuda
+	CLEAVE_TEST_REAL_GPU=1 go test -count=1 -timeout 30m -run CUDA . ./cmd/cleave
+	for dtype in bf16 int8 int4; do ./cleave bench --device cuda --dtype $$dtype --random-weights -m $(GPU_SHAPE) || exit; done
 
 clean:
 	rm -rf cleave dist $(TOOLS)

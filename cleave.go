@@ -1,4 +1,4 @@
-// Package cleave runs a Hugging Face language model, as downloaded, on any number of CPU ranks.
+// Package cleave runs a Hugging Face language model, as downloaded, on any number of CPU or GPU ranks.
 //
 // Open a model, then call Generate, Stream or Score from any number of goroutines. Their requests
 // are batched together, and a request's result does not depend on what else is running.
@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/cleave/cleave/internal/backend"
+	"github.com/cleave/cleave/internal/cuda"
 	"github.com/cleave/cleave/internal/engine"
 	"github.com/cleave/cleave/internal/launch"
 	"github.com/cleave/cleave/internal/lora"
@@ -43,8 +44,10 @@ type Info struct {
 	// Context is the longest sequence, prompt included, or 0 for no limit.
 	Context    int
 	Vocabulary int
-	// DType is the format of most weights, and Kernels the kernel set in use.
+	// DType is the format of most weights, and Kernels the kernel set in use: on a GPU, "cuda" and its architecture.
 	DType, Kernels string
+	// Device is "cpu" or "cuda".
+	Device string
 	// Threads counts those of one rank.
 	Ranks, Threads int
 }
@@ -72,6 +75,11 @@ func Open(ctx context.Context, model string, options Options) (*Model, error) {
 
 // lead loads a model as rank 0. Without a job, it starts the other ranks.
 func lead(ctx context.Context, model string, options Options, precision weights.Precision, job *rank.Job) (*Model, error) {
+	if options.Device == rank.DeviceCUDA {
+		if _, err := cuda.Survey(); err != nil { // before any download
+			return nil, err
+		}
+	}
 	repo, err := openRepository(ctx, model, options)
 	if err != nil {
 		return nil, err
@@ -119,7 +127,7 @@ func lead(ctx context.Context, model string, options Options, precision weights.
 		m.leader, m.job = leader, leader.Context()
 		m.info = Info{
 			Context: options.context(info.Graph.Context), Vocabulary: info.Graph.Logits().Axis.Width(),
-			DType: info.DType, Kernels: info.Kernels, Ranks: len(info.Places), Threads: info.Places[0].Threads,
+			DType: info.DType, Kernels: info.Kernels, Device: options.device(), Ranks: len(info.Places), Threads: info.Places[0].Threads,
 		}
 		return leader, engine.Limits{Vocabulary: m.info.Vocabulary, Pages: info.Pages, Switches: ropeSwitches(info.Graph)}, nil
 	})
@@ -168,7 +176,8 @@ type Stats struct {
 	// WeightBytes is the memory that matrix products have read, and Operations counts their
 	// multiplications and additions.
 	WeightBytes, Operations int64
-	// Time is by kind of operation. "collectives" includes waiting for other ranks.
+	// Time is by kind of operation. "collectives" includes waiting for other ranks. A GPU works on
+	// after an operation has been started, so there the times say little.
 	Time map[string]time.Duration
 }
 

@@ -59,10 +59,12 @@ func requireExact(t *testing.T, model *cleave.Model, want testmodel.Answers) {
 	}
 }
 
+var allDTypes = []string{"fp32", "bf16", "fp16", "int8", "int4"}
+
 // conform holds a case to the rules of testdata/conformance/check.py.
-func conform(t *testing.T, dir string, options cleave.Options, rankCounts ...int) {
+func conform(t *testing.T, dir string, options cleave.Options, dtypes []string, rankCounts ...int) {
 	want := testmodel.ReadAnswers(t, dir)
-	for _, options.DType = range []string{"fp32", "bf16", "fp16", "int8", "int4"} {
+	for _, options.DType = range dtypes {
 		var first []float32
 		for _, options.Ranks = range rankCounts {
 			t.Run(fmt.Sprint(options.DType, "/", options.Ranks), func(t *testing.T) {
@@ -96,7 +98,7 @@ func TestConformance(t *testing.T) {
 	}
 	for _, c := range cases {
 		t.Run(c.Name(), func(t *testing.T) {
-			conform(t, filepath.Join(conformanceDir, c.Name()), cleave.Options{}, 1, 2, 3, 5, 8)
+			conform(t, filepath.Join(conformanceDir, c.Name()), cleave.Options{}, allDTypes, 1, 2, 3, 5, 8)
 		})
 	}
 }
@@ -105,7 +107,7 @@ func TestConformanceOfEveryKernelSet(t *testing.T) {
 	for _, kernels := range cpukernels.Supported() {
 		for _, name := range []string{"llama-gqa", "llama3-rope-tied", "llama-v5-config", "gpt2", "mpt-gqa", "gptj", "qwen3-moe"} {
 			t.Run(kernels+"/"+name, func(t *testing.T) {
-				conform(t, conformanceDir+name, cleave.Options{Kernels: kernels, Threads: 2}, 1, 2, 3, 8)
+				conform(t, conformanceDir+name, cleave.Options{Kernels: kernels, Threads: 2}, allDTypes, 1, 2, 3, 8)
 			})
 		}
 	}

@@ -4,7 +4,9 @@ import (
 	"errors"
 
 	"github.com/cleave/cleave/ccl"
+	"github.com/cleave/cleave/internal/backend"
 	"github.com/cleave/cleave/internal/chat"
+	"github.com/cleave/cleave/internal/cuda"
 	"github.com/cleave/cleave/internal/engine"
 	"github.com/cleave/cleave/internal/hub"
 	"github.com/cleave/cleave/internal/rank"
@@ -23,7 +25,7 @@ var (
 	// ErrUnsupported marks a model family or a setting in its files that cleave does not implement.
 	ErrUnsupported = models.ErrUnsupported
 	// ErrMemory marks a model that does not fit, and ErrCacheFull a request that does not.
-	ErrMemory    = rank.ErrMemory
+	ErrMemory    = backend.ErrMemory
 	ErrCacheFull = engine.ErrCacheFull
 	// ErrInvalidOption marks a bad value in Options or Decoding.
 	ErrInvalidOption = errors.New("invalid option")
@@ -36,6 +38,8 @@ var (
 	ErrBadUpdate = rank.ErrBadUpdate
 	// ErrNoOneCCL marks a oneCCL that is needed and missing. Its text says how to install it.
 	ErrNoOneCCL = ccl.ErrNoOneCCL
+	// ErrNoCUDA marks a missing NVIDIA driver, GPU or NVRTC. Its text says what to do.
+	ErrNoCUDA = cuda.ErrUnavailable
 	// ErrFollower is no failure: Open returns it on a launched rank other than 0, once its work is done.
 	ErrFollower = rank.ErrFollower
 	// ErrClosed is the error of a request to a closed model.

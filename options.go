@@ -34,6 +34,9 @@ type Options struct {
 	Symmetric bool
 	// MaxContext, if set, shortens the longest sequence that the model takes, prompt included.
 	MaxContext int
+	// Device is "cpu" (the default) or "cuda". With "cuda" the ranks of a host take its GPUs in turn,
+	// and there is one rank by default.
+	Device string
 	// Kernels names a kernel set; by default the best that the CPU has.
 	Kernels string
 	// Deterministic gives a token's log-probability the same bits at any rank count, as it always has
@@ -72,6 +75,8 @@ func (o Options) check() (weights.Precision, error) {
 		err = fmt.Errorf("%w: a context of %d tokens: want a positive number", ErrInvalidOption, o.MaxContext)
 	case o.Threads < 0 || o.Threads > maxThreads:
 		err = fmt.Errorf("%w: %d threads: want 1 to %d", ErrInvalidOption, o.Threads, maxThreads)
+	case o.Device != "" && o.Device != rank.DeviceCPU && o.Device != rank.DeviceCUDA:
+		err = fmt.Errorf("%w: device %q: want cpu or cuda", ErrInvalidOption, o.Device)
 	case o.Comm != "" && !slices.Contains(rank.Comms, o.Comm):
 		err = fmt.Errorf("%w: comm %q: want auto, shm or oneccl", ErrInvalidOption, o.Comm)
 	case o.Timeout != 0 && o.Timeout < time.Second:
@@ -80,13 +85,15 @@ func (o Options) check() (weights.Precision, error) {
 	return precision, err
 }
 
+func (o Options) device() string { return cmp.Or(o.Device, rank.DeviceCPU) }
+
 func (o Options) timeout() time.Duration { return cmp.Or(o.Timeout, DefaultTimeout) }
 
 func (o Options) forRanks(dir string, precision weights.Precision, job *rank.Job) rank.Options {
 	return rank.Options{
 		Settings: rank.Settings{
 			Dir: dir, RandomWeights: o.RandomWeights, Precision: precision, Deterministic: o.Deterministic,
-			Kernels: cmp.Or(o.Kernels, "auto"), Comm: cmp.Or(o.Comm, rank.CommAuto),
+			Device: o.device(), Kernels: cmp.Or(o.Kernels, "auto"), Comm: cmp.Or(o.Comm, rank.CommAuto),
 		},
 		Hooks: rank.Hooks{Warn: o.warn, Progress: func(done, total int64) { o.progress("loading", done, total) }},
 		Ranks: o.Ranks, Threads: o.Threads, Timeout: o.timeout(), Command: o.RankCommand, Job: job,

@@ -7,7 +7,7 @@ import (
 
 	"github.com/cleave/cleave/autotp"
 	"github.com/cleave/cleave/internal/backend"
-	"github.com/cleave/cleave/internal/cpu"
+	"github.com/cleave/cleave/internal/program"
 	"github.com/cleave/cleave/internal/rank"
 	"github.com/cleave/cleave/internal/topology"
 	"github.com/cleave/cleave/models/graph"
@@ -67,14 +67,14 @@ func PlanModel(ctx context.Context, model string, options Options) (Plan, error)
 	if err != nil {
 		return Plan{}, err
 	}
-	ranks := cmp.Or(options.Ranks, launchedRanks(), machine.DefaultRanks())
+	ranks := cmp.Or(options.Ranks, launchedRanks(), rank.DefaultRanks(machine, options.Device))
 	cuts, err := autotp.Derive(described.Graph, autotp.Options{Ranks: ranks, Deterministic: options.Deterministic})
 	if err != nil {
 		return Plan{}, err
 	}
 	plan := Plan{DType: described.DType(), Collectives: collectives(cuts)}
 	for r, place := range rank.Places(machine, cuts.Ranks, options.Threads) {
-		memory := cpu.Measure(described, cuts, r)
+		memory := program.Measure(described, cuts, r)
 		held := RankPlan{WeightBytes: memory.Weights, KVBytesPerToken: memory.Page / backend.PageTokens, CPUs: place.CPUs, Tensors: tensorSlices(cuts, r)}
 		for _, node := range slices.Backward(described.Graph.Nodes) {
 			if _, ok := node.Op.(graph.Attend); ok {

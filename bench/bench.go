@@ -24,6 +24,7 @@ type Options struct {
 }
 
 // A Result has medians over the rounds. A share is a fraction of the limit measured in the same round.
+// On a GPU there is no arithmetic peak and no profile.
 type Result struct {
 	DType   string `json:"dtype"`
 	Kernels string `json:"kernels"`
@@ -104,7 +105,9 @@ func measure(ctx context.Context, model *cleave.Model, o Options) ([]round, erro
 		if r.prefill, r.decode, err = runBatch(ctx, model, o, random); err != nil {
 			return nil, err
 		}
-		r.bandwidth = probes.bandwidth()
+		if r.bandwidth, err = probes.bandwidth(); err != nil {
+			return nil, err
+		}
 		if len(o.Peer) > 0 {
 			if r.peer, err = runPeer(ctx, o, info.Ranks*info.Threads); err != nil {
 				return nil, err
@@ -147,16 +150,18 @@ func summarize(info cleave.Info, plan cleave.Plan, o Options, rounds []round) Re
 		PromptTokens: o.PromptTokens, NewTokens: o.NewTokens, BatchSize: o.BatchSize,
 		PrefillTokensPerS:  median(rounds, func(r round) float64 { return r.prefill.tokenRate() }),
 		DecodeTokensPerS:   median(rounds, func(r round) float64 { return r.decode.tokenRate() }),
-		PeakOpsPerS:        median(rounds, func(r round) float64 { return r.peak }),
 		BandwidthBytesPerS: median(rounds, func(r round) float64 { return r.bandwidth }),
-		PrefillPeakShare: median(rounds, func(r round) float64 {
-			return allRanks * r.prefill.perSecond(float64(r.prefill.to.stats.Operations-r.prefill.from.stats.Operations)) / r.peak
-		}),
 		DecodeBandwidthShare: median(rounds, func(r round) float64 {
 			return allRanks * r.decode.perSecond(float64(r.decode.to.stats.WeightBytes-r.decode.from.stats.WeightBytes)) / r.bandwidth
 		}),
-		PrefillProfile: medianProfile(rounds, func(r round) phase { return r.prefill }),
-		DecodeProfile:  medianProfile(rounds, func(r round) phase { return r.decode }),
+	}
+	if !onGPU(info) {
+		result.PeakOpsPerS = median(rounds, func(r round) float64 { return r.peak })
+		result.PrefillPeakShare = median(rounds, func(r round) float64 {
+			return allRanks * r.prefill.perSecond(float64(r.prefill.to.stats.Operations-r.prefill.from.stats.Operations)) / r.peak
+		})
+		result.PrefillProfile = medianProfile(rounds, func(r round) phase { return r.prefill })
+		result.DecodeProfile = medianProfile(rounds, func(r round) phase { return r.decode })
 	}
 	if len(o.Peer) > 0 {
 		result.Peer = compare(rounds)

@@ -14,6 +14,18 @@ import (
 	"github.com/cleave/cleave/internal/topology"
 )
 
+// probeTime is how long a limit is measured for.
+const probeTime = 200 * time.Millisecond
+
+// limits measures what a model's device can do, in bytes and in operations a second.
+type limits interface {
+	bandwidth() (float64, error)
+	peak() float64
+	close()
+}
+
+func onGPU(info cleave.Info) bool { return info.Device == rank.DeviceCUDA }
+
 // probes measure the machine with the threads, cores and kernels that a model's ranks have.
 type probes struct {
 	// requests has a channel to each rank's thread.
@@ -27,15 +39,18 @@ var formats = map[string]cpukernels.Format{
 }
 
 // probedRanks counts the ranks whose cores this process can use. A launcher's other ranks may be on
-// other hosts or outside its mask, so there the shares are rank 0's.
+// other hosts or outside its mask, so there the shares are rank 0's, as they are on GPUs.
 func probedRanks(info cleave.Info) int {
-	if job, _, _ := launch.JobFromEnv(os.Getenv); job.Size > 1 {
+	if job, _, _ := launch.JobFromEnv(os.Getenv); job.Size > 1 || onGPU(info) {
 		return 1
 	}
 	return info.Ranks
 }
 
-func startProbes(info cleave.Info) (*probes, error) {
+func startProbes(info cleave.Info) (limits, error) {
+	if onGPU(info) {
+		return gpuLimits{}, nil
+	}
 	info.Ranks = probedRanks(info)
 	// Several times a large cache, and 32 MB for each thread of a machine with many.
 	const leastBytes, bytesPerThread = 1 << 30, 32 << 20
@@ -83,12 +98,11 @@ func serveProbe(place rank.Place, kernels string, bytes int64, started chan<- er
 
 // rate runs work on all ranks at once, and returns the amount that it reports per second.
 func (p *probes) rate(work func(*cpukernels.Probe) float64) float64 {
-	const duration = 200 * time.Millisecond
 	rates, start := make(chan float64), time.Now()
 	for _, requests := range p.requests {
 		requests <- func(probe *cpukernels.Probe) {
 			amount := 0.0
-			for time.Since(start) < duration {
+			for time.Since(start) < probeTime {
 				amount += work(probe)
 			}
 			rates <- amount / time.Since(start).Seconds()
@@ -101,8 +115,8 @@ func (p *probes) rate(work func(*cpukernels.Probe) float64) float64 {
 	return total
 }
 
-func (p *probes) bandwidth() float64 {
-	return p.rate(func(probe *cpukernels.Probe) float64 { return float64(probe.Read()) })
+func (p *probes) bandwidth() (float64, error) {
+	return p.rate(func(probe *cpukernels.Probe) float64 { return float64(probe.Read()) }), nil
 }
 
 func (p *probes) peak() float64 {

@@ -50,11 +50,12 @@ func (a *Attention) kvHeads() int {
 	return (a.FirstHead+a.Heads-1)/a.Group - a.FirstHead/a.Group + 1
 }
 
-func (a *Attention) paddedHeadSize() int { return roundUp(a.HeadSize, 16) }
+// PaddedHeadSize is the length of a value in the cache.
+func (a *Attention) PaddedHeadSize() int { return roundUp(a.HeadSize, 16) }
 
 // PageBytes is the size of this layer's part of a page.
 func (a *Attention) PageBytes() int {
-	return a.kvHeads() * (a.HeadSize + a.paddedHeadSize()) * PageTokens * sourceTypes[a.Format].size
+	return a.kvHeads() * (a.HeadSize + a.PaddedHeadSize()) * PageTokens * sourceTypes[a.Format].size
 }
 
 // Attend stores k and v in the cache, and sets y to what the queries q draw from their sequences.
@@ -73,7 +74,7 @@ func (p *Pool) Attend(y, q, k, v Rows, a *Attention, cache []byte, pageStride in
 		require(page >= 0 && int(page)*pageStride <= room, "a page lies outside the cache")
 	}
 	c := C.ck_attention{
-		format: C.int(a.Format), head_size: C.int(a.HeadSize), padded_head_size: C.int(a.paddedHeadSize()),
+		format: C.int(a.Format), head_size: C.int(a.HeadSize), padded_head_size: C.int(a.PaddedHeadSize()),
 		first_head: C.int(a.FirstHead), heads: C.int(a.Heads), group: C.int(a.Group), kv_heads: C.int(a.kvHeads()),
 		window: C.int(a.Window), coarse_slopes: flag(a.CoarseSlopes), scale: C.float(a.Scale), soft_cap: C.float(a.SoftCap),
 		page_bytes: C.size_t(pageStride), spans: C.int(len(batch.Spans)),

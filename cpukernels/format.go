@@ -69,3 +69,6 @@ func (l Layout) Bytes() int64 {
 	m := l.geometry()
 	return int64(stepBytes(&m) + gridBytes(&m))
 }
+
+// Room is the most that packing takes of an arena: Bytes, a bias, an order and alignment.
+func (l Layout) Room() int64 { return l.Bytes() + 4*int64(l.Outputs+l.Inputs) + 1024 }

@@ -188,3 +188,30 @@ func (m *Matrix) Codes(row int, codes []uint8, scales []float32, zeros []uint8) 
 	require(m.c.grids != nil && row >= 0 && row < int(m.c.outputs), "no such quantized row")
 	C.ck_unpack_codes(&m.c, C.int(row), (*C.uint8_t)(&codes[:m.c.inputs][0]), floats(scales[:m.c.groups]), (*C.uint8_t)(&zeros[:m.c.groups][0]))
 }
+
+// An Image is the memory of a Plain matrix, for another device to copy. kernels.h has its layout.
+type Image struct {
+	Steps, Grids []byte
+	Bias         []float32
+	// Packed input i multiplies activation Order[i], or without an Order activation i−Lead, and
+	// belongs to group (InGroup+i)/Group of Groups.
+	Order                               []int32
+	PackedInputs, Lead, InGroup, Groups int
+}
+
+// Image returns views of the matrix's arena.
+func (m *Matrix) Image() Image {
+	require(Format(m.c.format) != bf12, "only a Plain matrix has an image")
+	return Image{
+		Steps: view[byte](unsafe.Pointer(m.c.steps), stepBytes(&m.c)), Grids: view[byte](unsafe.Pointer(m.c.grids), gridBytes(&m.c)),
+		Bias: view[float32](unsafe.Pointer(m.c.bias), int(m.c.outputs)), Order: view[int32](unsafe.Pointer(m.c.order), int(m.c.packed_inputs)),
+		PackedInputs: int(m.c.packed_inputs), Lead: int(m.c.lead), InGroup: int(m.c.first_block * m.c.block), Groups: int(m.c.groups),
+	}
+}
+
+func view[T any](first unsafe.Pointer, count int) []T {
+	if first == nil {
+		return nil
+	}
+	return unsafe.Slice((*T)(first), count)
+}

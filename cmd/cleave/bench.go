@@ -84,9 +84,12 @@ func benchCollectives(ctx context.Context, load cleave.Options, asJSON bool) err
 
 func printBench(r bench.Result) {
 	fmt.Printf("%s, %s kernels, %d ranks × %d threads, batch of %d\n", r.DType, r.Kernels, r.Ranks, r.Threads, r.BatchSize)
-	fmt.Printf("prefill of %d: %.1f tokens/s, %.0f%% of the arithmetic peak (%.0f Gop/s)\n  %s\n",
-		r.PromptTokens, r.PrefillTokensPerS, 100*r.PrefillPeakShare, r.PeakOpsPerS/1e9, formatProfile(r.PrefillProfile))
-	fmt.Printf("decode of %d: %.1f tokens/s, %.0f%% of the memory bandwidth (%.1f GB/s)\n  %s\n",
+	fmt.Printf("prefill of %d: %.1f tokens/s", r.PromptTokens, r.PrefillTokensPerS)
+	if r.PeakOpsPerS > 0 {
+		fmt.Printf(", %.0f%% of the arithmetic peak (%.0f Gop/s)", 100*r.PrefillPeakShare, r.PeakOpsPerS/1e9)
+	}
+	fmt.Println(formatProfile(r.PrefillProfile))
+	fmt.Printf("decode of %d: %.1f tokens/s, %.0f%% of the memory bandwidth (%.1f GB/s)%s\n",
 		r.NewTokens, r.DecodeTokensPerS, 100*r.DecodeBandwidthShare, r.BandwidthBytesPerS/1e9, formatProfile(r.DecodeProfile))
 	if p := r.Peer; p != nil {
 		const line = "peer's %s: %.1f tokens/s; cleave is %.2f times as fast (%.2f to %.2f)\n"
@@ -95,10 +98,14 @@ func printBench(r bench.Result) {
 	}
 }
 
+// formatProfile starts a new line, if there is a profile.
 func formatProfile(shares map[string]float64) string {
+	if shares == nil {
+		return ""
+	}
 	var parts []string
 	for _, kind := range slices.SortedFunc(maps.Keys(shares), func(a, b string) int { return cmp.Compare(shares[b], shares[a]) }) {
 		parts = append(parts, fmt.Sprintf("%s %.1f%%", kind, 100*shares[kind]))
 	}
-	return strings.Join(parts, ", ")
+	return "\n  " + strings.Join(parts, ", ")
 }

@@ -16,7 +16,6 @@ import (
 type modelFlags struct {
 	name    string
 	options cleave.Options
-	device  string
 	config  string
 	bars    progressBars
 }
@@ -33,7 +32,7 @@ func (f *modelFlags) addSource(command *cobra.Command) {
 func (f *modelFlags) add(command *cobra.Command) {
 	f.addSource(command)
 	flags, o := command.Flags(), &f.options
-	flags.IntVar(&o.Ranks, "ranks", 0, "rank processes (default one for each NUMA node)")
+	flags.IntVar(&o.Ranks, "ranks", 0, "rank processes (default one for each NUMA node, or 1 with cuda)")
 	flags.IntVar(&o.Threads, "threads", 0, "threads of each rank (default its share of the physical cores)")
 	flags.StringVar(&o.DType, "dtype", "auto", "auto (as stored), fp32, bf16, fp16, int8 or int4")
 	flags.IntVar(&o.GroupSize, "group-size", 0, "weights that share a scale: 32, 64 or 128 (default 64 for int4, 128 for int8)")
@@ -46,7 +45,7 @@ func (f *modelFlags) add(command *cobra.Command) {
 	flags.StringVar(&o.Comm, "comm", "auto", "auto (shared memory within a host, oneCCL between hosts), shm or oneccl")
 	o.Timeout = cleave.DefaultTimeout
 	flags.Var((*seconds)(&o.Timeout), "timeout", "end the job when a rank is absent, stopped or cut off for this long")
-	flags.StringVar(&f.device, "device", "cpu", "cpu")
+	flags.StringVar(&o.Device, "device", "cpu", "cpu or cuda")
 }
 
 // resolve returns the options for the Go API. The caller closes f.bars once the model is loaded.
@@ -62,10 +61,6 @@ func (f *modelFlags) resolve(command *cobra.Command) (cleave.Options, error) {
 		return o, usagef("--adapter is empty")
 	case o.Kernels != "" && !slices.Contains(kernelNames, o.Kernels):
 		return o, usagef("--kernels %s: want %s", o.Kernels, strings.Join(kernelNames, ", "))
-	case f.device == "cuda":
-		return o, fmt.Errorf("--device cuda: this release has no CUDA backend")
-	case f.device != "" && f.device != "cpu":
-		return o, usagef("--device %s: want cpu", f.device)
 	}
 	if command.Flags().Changed("config") {
 		if err := f.applyConfig(command.Flags(), &o); err != nil {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/cleave/cleave/ccl"
 	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/cuda"
 	"github.com/cleave/cleave/internal/rank"
 	"github.com/cleave/cleave/internal/topology"
 )
@@ -44,7 +46,10 @@ type report struct {
 		component
 		ccl.Library
 	} `json:"oneccl"`
-	CUDA component `json:"cuda"`
+	CUDA struct {
+		component
+		cuda.Installation
+	} `json:"cuda"`
 }
 
 type component struct {
@@ -104,7 +109,10 @@ func newReport() (*report, error) {
 	if r.OneCCL.Library, err = ccl.LoadOneCCL(); err != nil {
 		r.OneCCL.Available, r.OneCCL.Advice = false, err.Error()
 	}
-	r.CUDA = component{Name: "CUDA", Advice: "this build has no CUDA backend"}
+	r.CUDA.component = component{Name: "CUDA", Available: true}
+	if r.CUDA.Installation, err = cuda.Survey(); err != nil {
+		r.CUDA.Available, r.CUDA.Advice = false, err.Error()
+	}
 	return r, nil
 }
 
@@ -176,5 +184,13 @@ func (r *report) print(table io.Writer) {
 	} else {
 		line("oneCCL", "%s", r.OneCCL.Advice)
 	}
-	line("CUDA", "%s", r.CUDA.Advice)
+	if r.CUDA.Available {
+		line("CUDA", "driver %s; NVRTC %s", r.CUDA.Driver, r.CUDA.NVRTC)
+		line("cuBLAS", "%s", cmp.Or(r.CUDA.CuBLAS, "no: "+cuda.CuBLASAdvice))
+	} else {
+		line("CUDA", "%s", r.CUDA.Advice)
+	}
+	for _, gpu := range r.CUDA.GPUs {
+		line(fmt.Sprint("GPU ", gpu.Index), "%s, %s, %s", gpu.Name, gpu.Architecture, byteCount(gpu.TotalBytes))
+	}
 }

@@ -1,5 +1,8 @@
-// Package backend has what the engine and a device share: the step.
+// Package backend has what the engine, a rank's program and a device share: the step, and the
+// interface of a device.
 package backend
+
+import "github.com/cleave/cleave/cpukernels"
 
 // PageTokens is the number of tokens in a page of the KV cache.
 const PageTokens = 64
@@ -43,4 +46,16 @@ type Copy struct{ From, To int32 }
 // Reset empties the step and keeps its memory.
 func (s *Step) Reset() {
 	*s = Step{s.Tokens[:0], s.Runs[:0], s.Pages[:0], s.Wanted[:0], s.Copies[:0]}
+}
+
+// AppendSpans cuts the runs into spans of at most so many tokens.
+func (s *Step) AppendSpans(spans []cpukernels.Span, most int32) []cpukernels.Span {
+	var row int32
+	for _, run := range s.Runs {
+		for i := int32(0); i < run.Count; i += most {
+			spans = append(spans, cpukernels.Span{Row: row + i, Count: min(most, run.Count-i), Position: run.Position + i, Pages: run.Pages})
+		}
+		row += run.Count
+	}
+	return spans
 }

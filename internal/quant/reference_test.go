@@ -9,7 +9,7 @@ import (
 	"github.com/cleave/cleave"
 	"github.com/cleave/cleave/autotp"
 	"github.com/cleave/cleave/cpukernels"
-	"github.com/cleave/cleave/internal/cpu"
+	"github.com/cleave/cleave/internal/program"
 	"github.com/cleave/cleave/internal/testmodel"
 	"github.com/cleave/cleave/internal/weights"
 )
@@ -117,8 +117,8 @@ func TestTheConfigAloneBoundsTheMemory(t *testing.T) {
 		unknownOrder := strings.Contains(dir, "act-order") || strings.Contains(dir, "8-fused")
 		for ranks := 1; ranks <= 5; ranks++ {
 			for rank := range ranks {
-				bound := cpu.Measure(described, must(autotp.Derive(described.Graph, autotp.Options{Ranks: ranks})), rank).Weights
-				actual := cpu.Measure(opened, must(autotp.Derive(opened.Graph, autotp.Options{Ranks: ranks})), rank).Weights
+				bound := program.Measure(described, must(autotp.Derive(described.Graph, autotp.Options{Ranks: ranks})), rank).Weights
+				actual := program.Measure(opened, must(autotp.Derive(opened.Graph, autotp.Options{Ranks: ranks})), rank).Weights
 				if bound < actual || bound > actual && !unknownOrder {
 					t.Errorf("rank %d of %d: %d bytes planned and %d needed", rank, ranks, bound, actual)
 				}

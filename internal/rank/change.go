@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/cleave/cleave/internal/backend"
-	"github.com/cleave/cleave/internal/cpu"
+	"github.com/cleave/cleave/internal/program"
 	"github.com/cleave/cleave/internal/rendezvous"
 )
 
@@ -52,9 +52,9 @@ func (m *member) change(own Change) error {
 	if err != nil {
 		return err
 	}
-	c, open := all[0], m.backend.OpenUpdate
+	c, open := all[0], m.program.OpenUpdate
 	if c.Adapter {
-		open = m.backend.OpenAdapter
+		open = m.program.OpenAdapter
 	}
 	var digest string
 	staged, err := open(c.Dir)
@@ -65,7 +65,7 @@ func (m *member) change(own Change) error {
 	if err := m.vote(err, digest); err != nil {
 		return err
 	}
-	if _, err = m.pagesBeside(cpu.Memory{Weights: staged.Bytes()}); err == nil { // the old weights stay until the commit
+	if _, err = m.pagesBeside(program.Memory{Weights: staged.Bytes()}); err == nil { // the old weights stay until the commit
 		err = staged.Prepare()
 	}
 	if err := m.vote(err, ""); err != nil {

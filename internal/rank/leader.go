@@ -60,7 +60,7 @@ func Start(ctx context.Context, options Options) (_ *Leader, err error) {
 		}
 		return nil, err
 	}
-	l.Info = Info{model.Graph, l.places, l.pages, l.pool.Kernels(), model.DType(), model.Format()}
+	l.Info = Info{model.Graph, l.places, l.pages, l.device.Kernels(), model.DType(), model.Format()}
 	return l, nil
 }
 
@@ -74,7 +74,7 @@ func (o orders) job(ctx context.Context) (*Job, error) {
 		if err != nil {
 			return nil, err
 		}
-		o.Ranks = machine.DefaultRanks()
+		o.Ranks = DefaultRanks(machine, o.Device)
 	}
 	if err := o.checkComm(); err != nil {
 		return nil, err
@@ -88,7 +88,7 @@ func (l *Leader) Run(step *backend.Step) (logits cpukernels.Rows, err error) {
 		err = l.wire.shareStep(l.comm, step)
 	}
 	if err == nil {
-		logits, err = l.backend.Run(step)
+		logits, err = l.program.Run(step)
 	}
 	if err != nil {
 		return cpukernels.Rows{}, l.fail(err)
@@ -100,7 +100,7 @@ func (l *Leader) Run(step *backend.Step) (logits cpukernels.Rows, err error) {
 func (l *Leader) LogSumExp(x []float32) (largest float32, logSum float64) { return l.pool.LogSumExp(x) }
 
 // Work returns what the steps so far have cost rank 0.
-func (l *Leader) Work() backend.Work { return l.backend.Work() }
+func (l *Leader) Work() backend.Work { return l.program.Work() }
 
 // Abort ends the job in good order, and with it the running step. Any goroutine may call it.
 func (l *Leader) Abort(error) {

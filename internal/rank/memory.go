@@ -1,40 +1,49 @@
 package rank
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/cleave/cleave/cpukernels"
-	"github.com/cleave/cleave/internal/cpu"
+	"github.com/cleave/cleave/internal/backend"
+	"github.com/cleave/cleave/internal/cuda"
+	"github.com/cleave/cleave/internal/program"
 	"github.com/cleave/cleave/internal/rendezvous"
 )
 
-// ErrMemory marks a model that does not fit.
-var ErrMemory = errors.New("not enough memory")
-
 // A budget is what a rank needs, and what it found free before any rank began to load.
 type budget struct {
-	Need cpu.Memory
-	// Node is -1 for a rank that is not bound to one.
-	Node           int
-	OnHost, OnNode room
+	Need  program.Memory
+	Rooms []room
 }
 
+// A room is a host's, a NUMA node's or a GPU's memory. The ranks of a host that give it one name share it.
 type room struct {
-	Free      int64
-	LimitedBy string
+	Name              string
+	Free              int64
+	LimitedBy, Advice string
 }
 
 // pagesBeside returns how many pages of KV cache fit beside the weights that the ranks are about to
 // pack. They are only reserved: a page takes memory when a sequence first reaches it.
-func (m *member) pagesBeside(need cpu.Memory) (int, error) {
-	own := budget{Need: need, Node: m.places[m.Rank()].Node}
-	if m.model.Format() == cpukernels.BF16 {
-		own.Need.Weights = own.Need.Weights / 4 * 3
+func (m *member) pagesBeside(need program.Memory) (int, error) {
+	own := budget{Need: need}
+	if m.gpu != nil {
+		free, err := m.gpu.FreeMemory()
+		if err != nil {
+			return 0, err
+		}
+		own.Rooms = []room{{m.gpu.UUID, free, m.gpu.String(), "; " + cuda.MemoryAdvice}}
+	} else {
+		if m.model.Format() == cpukernels.BF16 {
+			own.Need.Weights = own.Need.Weights / 4 * 3
+		}
+		for _, node := range slices.Compact([]int{-1, m.places[m.Rank()].Node}) { // -1 is the whole host
+			r := room{Name: fmt.Sprint("node ", node)}
+			r.Free, r.LimitedBy = m.machine.FreeMemory(node)
+			own.Rooms = append(own.Rooms, r)
+		}
 	}
-	own.OnHost.Free, own.OnHost.LimitedBy = m.machine.FreeMemory(-1)
-	own.OnNode.Free, own.OnNode.LimitedBy = m.machine.FreeMemory(own.Node)
 	budgets, err := rendezvous.Exchange(m.group, own)
 	if err != nil {
 		return 0, err
@@ -42,38 +51,29 @@ func (m *member) pagesBeside(need cpu.Memory) (int, error) {
 	return fitPages(budgets, m.group.Peers, m.model.DType())
 }
 
-// fitPages holds the ranks of each host, and of each NUMA node, to the memory that they share.
+// fitPages holds the ranks to the rooms that they share.
 func fitPages(budgets []budget, peers []rendezvous.Peer, dtype string) (int, error) {
 	const (
 		cacheShare = 0.8
 		maxPages   = 1 << 16
 		maxBytes   = 1 << 40
 	)
-	type pool struct {
-		host string
-		node int
-	}
-	needs := map[pool]cpu.Memory{}
-	add := func(p pool, need cpu.Memory) {
-		needs[p] = cpu.Memory{Weights: needs[p].Weights + need.Weights, Page: needs[p].Page + need.Page}
-	}
+	type place struct{ host, room string }
+	needs := map[place]program.Memory{}
 	for rank, b := range budgets {
-		if add(pool{peers[rank].Domain, -1}, b.Need); b.Node >= 0 {
-			add(pool{peers[rank].Domain, b.Node}, b.Need)
+		for _, r := range b.Rooms {
+			p := place{peers[rank].Domain, r.Name}
+			needs[p] = program.Memory{Weights: needs[p].Weights + b.Need.Weights, Page: needs[p].Page + b.Need.Page}
 		}
 	}
 	pages := int64(maxPages)
-	fit := func(peer rendezvous.Peer, node int, r room) error {
-		need := needs[pool{peer.Domain, node}]
-		if need.Weights+need.Page > r.Free {
-			return fmt.Errorf("%w: the model needs %d bytes in %s and %s has %d free (%v)", ErrMemory, need.Weights+need.Page, dtype, r.LimitedBy, r.Free, peer)
-		}
-		pages = min(pages, int64(cacheShare*float64(min(r.Free-need.Weights, maxBytes)))/max(need.Page, 1))
-		return nil
-	}
 	for rank, b := range budgets {
-		if err := cmp.Or(fit(peers[rank], -1, b.OnHost), fit(peers[rank], b.Node, b.OnNode)); err != nil {
-			return 0, err
+		for _, r := range b.Rooms {
+			need := needs[place{peers[rank].Domain, r.Name}]
+			if need.Weights+need.Page > r.Free {
+				return 0, fmt.Errorf("%w: the model needs %d bytes in %s and %s has %d free (%v)%s", backend.ErrMemory, need.Weights+need.Page, dtype, r.LimitedBy, r.Free, peers[rank], r.Advice)
+			}
+			pages = min(pages, int64(cacheShare*float64(min(r.Free-need.Weights, maxBytes)))/max(need.Page, 1))
 		}
 	}
 	return int(max(pages, 1)), nil

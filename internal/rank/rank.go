@@ -11,7 +11,8 @@ import (
 	"github.com/cleave/cleave/ccl"
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/backend"
-	"github.com/cleave/cleave/internal/cpu"
+	"github.com/cleave/cleave/internal/cuda"
+	"github.com/cleave/cleave/internal/program"
 	"github.com/cleave/cleave/internal/rendezvous"
 	"github.com/cleave/cleave/internal/topology"
 	"github.com/cleave/cleave/internal/weights"
@@ -22,6 +23,7 @@ type Settings struct {
 	Dir           string            `json:"dir"`
 	RandomWeights bool              `json:"random-weights"`
 	Precision     weights.Precision `json:"precision"`
+	Device        string            `json:"device"`
 	Kernels       string            `json:"kernels"`
 	Deterministic bool              `json:"deterministic"`
 	// Comm is CommAuto, CommShm or CommOneCCL.
@@ -69,8 +71,11 @@ type member struct {
 	// networked lists the ranks that use oneCCL.
 	networked []int
 	pool      *cpukernels.Pool
-	backend   *cpu.Backend
-	wire      wire
+	// gpu is nil on a CPU.
+	gpu     *cuda.GPU
+	device  backend.Device
+	program *program.Program
+	wire    wire
 }
 
 // load agrees with the other ranks, packs this rank's slices and waits until every rank has.
@@ -85,25 +90,20 @@ func (m *member) load(options Options) error {
 	if m.machine, err = m.place(options.Threads); err != nil {
 		return err
 	}
-	if m.pages, err = m.pagesBeside(cpu.Measure(m.model, plan, m.Rank())); err != nil {
-		return fmt.Errorf("%s: %w", options.Dir, err)
-	}
-	if m.pool, err = m.places[m.Rank()].StartPool(options.Kernels, options.Warn); err != nil {
+	if err := m.startDevice(options); err != nil {
 		return err
+	}
+	if m.pages, err = m.pagesBeside(program.Measure(m.model, plan, m.Rank())); err != nil {
+		return fmt.Errorf("%s: %w", options.Dir, err)
 	}
 	if err := m.connect(options.Comm, options.Timeout, false); err != nil {
 		return err
 	}
-	if m.backend, err = cpu.Load(m.model, plan, m.pages, m.pool, m.comm, options.Progress); err != nil {
+	if m.program, err = program.Load(m.model, plan, m.pages, m.device, m.comm, options.Progress); err != nil {
 		return err
 	}
 	// This wait has no limit, unlike a collective's: loading may take one rank much longer.
-	sets, err := rendezvous.Exchange(m.group, m.pool.Kernels())
-	for rank, set := range sets {
-		if options.Deterministic && set != sets[0] {
-			return fmt.Errorf("a deterministic run needs one kernel set: %v has %s, and %v has %s", m.group.Peers[rank], set, m.group.Peers[0], sets[0])
-		}
-	}
+	_, err = rendezvous.Exchange(m.group, true)
 	return err
 }
 
@@ -128,8 +128,14 @@ func (m *member) close() {
 	if m.comm != nil {
 		m.comm.Close()
 	}
-	if m.backend != nil {
-		m.backend.Close()
+	if m.program != nil {
+		m.program.Close()
+	}
+	if m.device != nil {
+		m.device.Close()
+	}
+	if m.gpu != nil {
+		m.gpu.Close()
 	}
 	if m.pool != nil {
 		m.pool.Close()
@@ -152,7 +158,7 @@ func (m *member) follow(options Options) (err error) {
 		if err = m.wire.shareStep(m.comm, step); err == nil && len(step.Tokens) == 0 {
 			err = m.followChange()
 		} else if err == nil {
-			_, err = m.backend.Run(step)
+			_, err = m.program.Run(step)
 		}
 	}
 	return err

@@ -2,11 +2,13 @@ package rank
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
 
-	"github.com/cleave/cleave/internal/cpu"
+	"github.com/cleave/cleave/internal/backend"
+	"github.com/cleave/cleave/internal/program"
 	"github.com/cleave/cleave/internal/rendezvous"
 	"github.com/cleave/cleave/internal/topology"
 )
@@ -21,11 +23,11 @@ func peersOn(hosts ...string) (peers []rendezvous.Peer) {
 func TestMemoryIsCountedByHostAndByNode(t *testing.T) {
 	// Each rank needs 1000 bytes, and 10 more for a page.
 	unbound := func(free int64) budget {
-		return budget{cpu.Memory{Weights: 1000, Page: 10}, -1, room{free, "the cgroup"}, room{free, "the cgroup"}}
+		return budget{program.Memory{Weights: 1000, Page: 10}, []room{{"host", free, "the cgroup", ""}}}
 	}
 	bound := func(node int, free int64) budget {
 		b := unbound(9000)
-		b.Node, b.OnNode = node, room{free, "its node"}
+		b.Rooms = append(b.Rooms, room{fmt.Sprint(node), free, "its node", ""})
 		return b
 	}
 	for _, c := range []struct {
@@ -41,7 +43,7 @@ func TestMemoryIsCountedByHostAndByNode(t *testing.T) {
 		{[]string{"a", "a"}, []budget{bound(1, 1500), bound(1, 1500)}, 0, "2020 bytes in fp32 and its node has 1500 free"},
 	} {
 		pages, err := fitPages(c.budgets, peersOn(c.hosts...), "fp32")
-		if refused := errors.Is(err, ErrMemory) && strings.Contains(err.Error(), c.refusal); pages != c.pages || refused != (c.refusal != "") {
+		if refused := errors.Is(err, backend.ErrMemory) && strings.Contains(err.Error(), c.refusal); pages != c.pages || refused != (c.refusal != "") {
 			t.Errorf("%v on %v: %d pages, %v", c.budgets, c.hosts, pages, err)
 		}
 	}

@@ -1,4 +1,4 @@
-package cpu
+package program
 
 import (
 	"math"
@@ -11,21 +11,24 @@ import (
 // A rotor has the cosines and sines of one rotary embedding for the step in hand. Layers share it.
 type rotor struct {
 	graph.Rope
-	angles []float32
+	angles value
 }
 
-func (b *Backend) rotor(rope graph.Rope) *rotor {
+func (b *Program) rotor(rope graph.Rope) *rotor {
 	for _, r := range b.rotors {
 		if reflect.DeepEqual(r.Rope, rope) {
 			return r
 		}
 	}
-	b.rotors = append(b.rotors, &rotor{rope, make([]float32, 2*len(rope.Frequencies)*backend.MaxTokens)})
+	// The host writes the angles before the first operation, so they share their buffer with nothing.
+	own := &buffer{stride: 2 * len(rope.Frequencies), shared: true}
+	b.tables = append(b.tables, own)
+	b.rotors = append(b.rotors, &rotor{rope, value{own, 0, own.stride}})
 	return b.rotors[len(b.rotors)-1]
 }
 
 func (r *rotor) turnTo(runs []backend.Run) {
-	row, pairs := r.angles, len(r.Frequencies)
+	row, pairs := r.angles.block.Host, len(r.Frequencies)
 	for _, run := range runs {
 		frequencies := r.Frequencies
 		if r.LongFrequencies != nil && int(run.Length) > r.LongAfter {

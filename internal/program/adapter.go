@@ -1,4 +1,4 @@
-package cpu
+package program
 
 import (
 	"slices"
@@ -13,29 +13,35 @@ import (
 // the product's. Merged into the weights, a small change would be lost in their rounding, and
 // unloading it would need the originals.
 type detour struct {
-	down, up *cpukernels.Matrix
+	down, up backend.Matrix
 	// low and added are scratch for the results of the two.
 	low, added value
 }
 
-func (d *detour) addTo(pool *cpukernels.Pool, y, x cpukernels.Rows, pick []int32) {
+func (d *detour) addTo(device backend.Device, y, x backend.Rows, pick []int32) {
 	low, added := d.low.rows(y.Count), d.added.rows(y.Count)
-	pool.MatMul(low, x, d.down, pick)
-	pool.MatMul(added, low, d.up, nil)
-	pool.Add(y, y, added, 1)
+	device.MatMul(low, x, d.down, pick)
+	device.MatMul(added, low, d.up, nil)
+	device.Add(y, y, added, 1)
+}
+
+func (d *detour) free() {
+	if d != nil {
+		free(d.down, d.up)
+	}
 }
 
 // An adaptation replaces the running adapter, if there is one, by another or by none.
 type adaptation struct {
-	*Backend
+	*Program
 	adapter lora.Adapter
-	arena   *cpukernels.Arena
+	scratch buffers
 	detours map[*product]*detour
 }
 
 // OpenAdapter returns the change to the adapter in a folder, or to none if dir is empty.
-func (b *Backend) OpenAdapter(dir string) (_ Change, err error) {
-	a := &adaptation{Backend: b, detours: map[*product]*detour{}}
+func (b *Program) OpenAdapter(dir string) (_ Change, err error) {
+	a := &adaptation{Program: b, detours: map[*product]*detour{}}
 	if dir != "" {
 		if a.adapter, err = lora.Read(dir, b.held.model); err != nil {
 			return nil, err
@@ -63,42 +69,44 @@ func (a *adaptation) layouts(p *product) (down, up cpukernels.Layout) {
 }
 
 func (a *adaptation) Bytes() (total int64) {
-	const alignment = 128
 	for _, p := range a.held.products {
 		if down, up := a.layouts(p); down.Outputs > 0 {
-			total += down.Bytes() + up.Bytes() + alignment
+			total += down.Bytes() + up.Bytes()
 		}
 	}
 	return total
 }
 
-func (a *adaptation) Prepare() (err error) {
+func (a *adaptation) Prepare() error {
 	if a.adapter == nil {
 		return nil
 	}
-	low, added := &buffer{}, &buffer{}
+	var (
+		low, added = &buffer{}, &buffer{}
+		adapted    []*product
+		layouts    []cpukernels.Layout
+	)
 	for _, p := range a.held.products {
 		if down, up := a.layouts(p); down.Outputs > 0 {
-			a.detours[p] = &detour{low: value{low, 0, down.Outputs}, added: value{added, 0, up.Outputs}}
+			adapted, layouts = append(adapted, p), append(layouts, down, up)
 			low.stride, added.stride = max(low.stride, paddedStride(down.Outputs)), max(added.stride, paddedStride(up.Outputs))
 		}
 	}
-	if a.arena, err = cpukernels.NewArena(a.Bytes() + 4*backend.MaxTokens*int64(low.stride+added.stride)); err != nil {
+	var pair [2]cpukernels.Weights
+	packed, err := a.device.Pack(layouts, func(i int) (cpukernels.Weights, error) {
+		if i%2 == 0 {
+			pair[0], pair[1] = a.weights(adapted[i/2])
+		}
+		return pair[i%2], nil
+	})
+	if err != nil {
 		return err
 	}
-	for _, p := range a.held.products {
-		if d := a.detours[p]; d != nil {
-			down, up := a.weights(p)
-			if d.down, err = a.pool.Pack(a.arena, down); err != nil {
-				return err
-			}
-			if d.up, err = a.pool.Pack(a.arena, up); err != nil {
-				return err
-			}
-		}
+	for i, p := range adapted {
+		a.detours[p] = &detour{packed[2*i], packed[2*i+1], value{low, 0, layouts[2*i].Outputs}, value{added, 0, layouts[2*i+1].Outputs}}
 	}
-	low.data, added.data = a.arena.Floats(low.stride*backend.MaxTokens), a.arena.Floats(added.stride*backend.MaxTokens)
-	return nil
+	a.scratch = buffers{low, added}
+	return a.scratch.allocate(a.device)
 }
 
 // weights stacks the layers' A matrices, and gives each part's rows of B the columns that go with its A.
@@ -131,13 +139,14 @@ func floatSource(values []float32, width int) cpukernels.Source {
 
 func (a *adaptation) Commit() {
 	for _, p := range a.held.products {
-		p.detour = a.detours[p]
+		p.detour, a.detours[p] = a.detours[p], p.detour
 	}
-	a.arena, a.adapterArena = a.adapterArena, a.arena
+	a.scratch, a.adapterScratch = a.adapterScratch, a.scratch
 }
 
 func (a *adaptation) Close() {
-	if a.arena != nil {
-		a.arena.Close()
+	for _, d := range a.detours {
+		d.free()
 	}
+	a.scratch.free()
 }

@@ -1,10 +1,10 @@
-package cpu
+package program
 
 import (
 	"slices"
 
 	"github.com/cleave/cleave/autotp"
-	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/backend"
 	"github.com/cleave/cleave/internal/weights"
 )
 
@@ -20,20 +20,20 @@ type Change interface {
 
 // An update packs again the products that depend on a replaced tensor.
 type update struct {
-	*Backend
+	*Program
 	source *weights.Update
 	stale  []*product
-	packed []placed
-	norms  map[*norm]cpukernels.Norm
+	packed []backend.Matrix
+	norms  map[*norm]vectors
 }
 
 // OpenUpdate returns the change to the weights in a checkpoint folder.
-func (b *Backend) OpenUpdate(dir string) (Change, error) {
+func (b *Program) OpenUpdate(dir string) (Change, error) {
 	source, err := b.held.model.OpenUpdate(dir)
 	if err != nil {
 		return nil, err
 	}
-	u := &update{Backend: b, source: source, norms: map[*norm]cpukernels.Norm{}}
+	u := &update{Program: b, source: source, norms: map[*norm]vectors{}}
 	for _, p := range b.held.products {
 		if source.Changes(p.sources(source.Model)) {
 			u.stale = append(u.stale, p)
@@ -66,8 +66,8 @@ func (u *update) Prepare() (err error) {
 			entangled = append(entangled, sources...)
 		}
 	}
-	for _, n := range u.Backend.norms {
-		if u.norms[n], err = n.read(u.source.Model, u.source.Changes); err != nil {
+	for _, n := range u.Program.norms {
+		if u.norms[n], err = u.readVectors(u.source.Model, n.sources, u.source.Changes); err != nil {
 			return err
 		}
 	}
@@ -79,15 +79,20 @@ func (u *update) Prepare() (err error) {
 
 func (u *update) Commit() {
 	for i, p := range u.stale {
-		p.placed, u.packed[i] = u.packed[i], p.placed
+		p.packed, u.packed[i] = u.packed[i], p.packed
 	}
-	for n, vectors := range u.norms {
-		n.Norm = vectors
+	for n, fresh := range u.norms {
+		for name := range fresh {
+			n.vectors[name], fresh[name] = fresh[name], n.vectors[name]
+		}
 	}
 	u.source.Commit()
 }
 
 func (u *update) Close() {
-	freeAll(u.packed)
+	free(u.packed...)
+	for _, vectors := range u.norms {
+		vectors.free()
+	}
 	u.source.Close()
 }

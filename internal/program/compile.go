@@ -1,11 +1,10 @@
-package cpu
+package program
 
 import (
 	"fmt"
 	"slices"
 
 	"github.com/cleave/cleave/autotp"
-	"github.com/cleave/cleave/ccl"
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/backend"
 	"github.com/cleave/cleave/models/graph"
@@ -13,9 +12,8 @@ import (
 
 // A compiler turns a plan's steps into operations on buffers.
 type compiler struct {
-	*Backend
+	*Program
 	*layout
-	buffers    buffers
 	values     map[*autotp.Step]value
 	readers    map[*autotp.Step]int
 	operations []operation
@@ -23,8 +21,8 @@ type compiler struct {
 	cacheOffset int
 }
 
-func (b *Backend) compile(l *layout) error {
-	c := compiler{Backend: b, layout: l, values: map[*autotp.Step]value{}, readers: map[*autotp.Step]int{}}
+func (b *Program) compile(l *layout) error {
+	c := compiler{Program: b, layout: l, values: map[*autotp.Step]value{}, readers: map[*autotp.Step]int{}}
 	steps, bodyEnd := l.plan.Steps, 0
 	for i, step := range steps {
 		for _, input := range step.Inputs {
@@ -49,7 +47,8 @@ func (b *Backend) compile(l *layout) error {
 		}
 	}
 	b.tail, b.logits = c.operations, c.values[last]
-	return b.allocate(c.buffers)
+	b.logits.shared = true
+	return slices.Concat(b.buffers, b.tables).allocate(b.device)
 }
 
 func (c *compiler) emit(kind backend.Kind, run func()) {
@@ -83,7 +82,7 @@ var activations = map[graph.Activation]cpukernels.Activation{
 }
 
 func (c *compiler) lower(step *autotp.Step) error {
-	b := c.Backend
+	b := c.Program
 	switch step.Kind {
 	case autotp.AllReduce:
 		c.allReduce(step)
@@ -106,7 +105,7 @@ func (c *compiler) lower(step *autotp.Step) error {
 	case graph.Rope:
 		x, y, r := c.input(step, 0), c.result(step), b.rotor(op)
 		c.emit(backend.Other, func() {
-			b.pool.Rotate(b.rows(y), b.rows(x), r.angles, step.Node.Axis.Unit, len(op.Frequencies), op.Interleaved)
+			b.device.Rotate(b.rows(y), b.rows(x), b.rows(r.angles), step.Node.Axis.Unit, op.Interleaved)
 		})
 	case graph.Attend:
 		c.attend(step)
@@ -116,64 +115,33 @@ func (c *compiler) lower(step *autotp.Step) error {
 		c.add(step)
 	case graph.Scale:
 		x, y := c.input(step, 0), c.result(step)
-		c.emit(backend.Other, func() { b.pool.Add(b.rows(y), cpukernels.Rows{}, b.rows(x), float32(op.By)) })
+		c.emit(backend.Other, func() { b.device.Add(b.rows(y), backend.Rows{}, b.rows(x), float32(op.By)) })
 	case graph.Clamp:
 		x, y := c.input(step, 0), c.result(step)
-		c.emit(backend.Other, func() { b.pool.Clamp(b.rows(y), b.rows(x), float32(op.Limit)) })
+		c.emit(backend.Other, func() { b.device.Clamp(b.rows(y), b.rows(x), float32(op.Limit)) })
 	case graph.Experts:
 		c.mixture(step, op)
 	default:
-		return fmt.Errorf("the CPU backend has no operation %T", op)
+		return fmt.Errorf("no kernel computes the operation %T", op)
 	}
 	return nil
 }
 
-func (c *compiler) allReduce(step *autotp.Step) {
-	b, x := c.Backend, c.input(step, 0)
-	c.alias(step, x)
-	c.emitFallible(backend.Collectives, func() error { return b.comm.AllReduce(x.data[:(b.count-1)*x.stride+x.width]) })
-}
-
-func (c *compiler) ownedWidths(axis *graph.Axis) []int {
-	widths := make([]int, c.plan.Ranks)
-	for rank := range widths {
-		widths[rank] = c.plan.Owned(axis, rank).Len()
-	}
-	return widths
-}
-
-func (c *compiler) allGather(step *autotp.Step) {
-	b, x, width := c.Backend, c.input(step, 0), c.width(step)
-	y := c.buffers.takeStrided(width, width, c.readers[step])
-	c.values[step] = y
-	widths := c.ownedWidths(step.Node.Axis)
-	x.offset += x.width - widths[c.rank] // past the KV heads that an earlier rank has too
-	// Only the leader samples.
-	needed := c.rank == 0 || step != c.plan.Steps[len(c.plan.Steps)-1]
-	c.emitFallible(backend.Collectives, func() error {
-		gather := ccl.Gather{From: x.data[x.offset:], Rows: b.count, Stride: x.stride, Widths: widths}
-		if needed {
-			gather.To = y.data
-		}
-		return b.comm.AllGather(gather)
-	})
-}
-
 func (c *compiler) embed(step *autotp.Step, op graph.Embed) {
-	b, y, table := c.Backend, c.result(step), c.of[step]
+	b, y, table := c.Program, c.result(step), c.of[step]
 	first := c.plan.Features(op.Over, c.rank).From
 	c.emit(backend.Other, func() {
 		if op.ByPosition {
-			b.pool.Lookup(b.rows(y), table.packed, b.positions, first-op.Offset)
+			b.device.Lookup(b.rows(y), table.packed, b.positions, first-op.Offset)
 		} else {
-			b.pool.Lookup(b.rows(y), table.packed, b.step.Tokens, first)
+			b.device.Lookup(b.rows(y), table.packed, b.step.Tokens, first)
 		}
 	})
 }
 
 // linear computes, at the first layer of a product, all of them.
 func (c *compiler) linear(step *autotp.Step) {
-	b, p := c.Backend, c.of[step]
+	b, p := c.Program, c.of[step]
 	if step != p.steps[0] {
 		return
 	}
@@ -187,27 +155,27 @@ func (c *compiler) linear(step *autotp.Step) {
 }
 
 func (c *compiler) attend(step *autotp.Step) {
-	b, a, offset := c.Backend, c.attention(step), c.cacheOffset
+	b, a, offset := c.Program, c.attention(step), c.cacheOffset
 	q, k, v, y := c.input(step, 0), c.input(step, 1), c.input(step, 2), c.result(step)
 	c.cacheOffset += a.PageBytes()
 	c.emitFallible(backend.Attention, func() error {
-		b.pool.Attend(b.rows(y), b.rows(q), b.rows(k), b.rows(v), &a, b.cache[offset:], b.pageBytes, b.batch)
+		b.device.Attend(b.rows(y), b.rows(q), b.rows(k), b.rows(v), &a, offset)
 		return b.comm.Err() // a lone rank has no collective at which to notice an abort
 	})
 }
 
 func (c *compiler) activate(step *autotp.Step, fn cpukernels.Activation) {
-	b, x, y := c.Backend, c.input(step, 0), c.result(step)
+	b, x, y := c.Program, c.input(step, 0), c.result(step)
 	if len(step.Inputs) == 1 {
-		c.emit(backend.Activations, func() { b.pool.Activate(b.rows(y), b.rows(x), cpukernels.Rows{}, fn) })
+		c.emit(backend.Activations, func() { b.device.Activate(b.rows(y), b.rows(x), backend.Rows{}, fn) })
 		return
 	}
 	times := c.input(step, 1)
-	c.emit(backend.Activations, func() { b.pool.Activate(b.rows(y), b.rows(x), b.rows(times), fn) })
+	c.emit(backend.Activations, func() { b.device.Activate(b.rows(y), b.rows(x), b.rows(times), fn) })
 }
 
 func (c *compiler) add(step *autotp.Step) {
-	b, addends := c.Backend, step.Addends(c.rank)
+	b, addends := c.Program, step.Addends(c.rank)
 	first := c.values[addends[0]]
 	// Summing into an addend that nothing else will read saves a pass over memory.
 	spare := slices.IndexFunc(addends[:min(2, len(addends))], func(addend *autotp.Step) bool {
@@ -220,12 +188,12 @@ func (c *compiler) add(step *autotp.Step) {
 	}
 	y := c.values[step]
 	if len(addends) == 1 && spare < 0 {
-		c.emit(backend.Other, func() { b.pool.Add(b.rows(y), cpukernels.Rows{}, b.rows(first), 1) })
+		c.emit(backend.Other, func() { b.copy(b.rows(y), b.rows(first)) })
 	}
 	sum := first
 	for _, addend := range addends[1:] {
 		base, x := sum, c.values[addend]
-		c.emit(backend.Other, func() { b.pool.Add(b.rows(y), b.rows(base), b.rows(x), 1) })
+		c.emit(backend.Other, func() { b.device.Add(b.rows(y), b.rows(base), b.rows(x), 1) })
 		sum = y
 	}
 }

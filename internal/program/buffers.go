@@ -1,4 +1,4 @@
-package cpu
+package program
 
 import (
 	"github.com/cleave/cleave/cpukernels"
@@ -7,8 +7,10 @@ import (
 
 // A buffer has a row for each token of a step.
 type buffer struct {
-	data   []float32
+	block  *backend.Block
 	stride int
+	// shared marks one that the host reads or writes.
+	shared bool
 	// readers counts, while compiling, the operations that have yet to read it.
 	readers int
 }
@@ -19,11 +21,13 @@ type value struct {
 	offset, width int
 }
 
-func (b *Backend) rows(v value) cpukernels.Rows { return v.rows(b.count) }
+func (b *Program) rows(v value) backend.Rows { return v.rows(b.count) }
 
-func (v value) rows(count int) cpukernels.Rows {
-	return cpukernels.Rows{Data: v.data[v.offset:], Count: count, Width: v.width, Stride: v.stride}
+func (v value) rows(count int) backend.Rows {
+	return backend.Rows{Block: v.block, Offset: v.offset, Count: count, Width: v.width, Stride: v.stride}
 }
+
+func (v value) last(width int) value { return value{v.buffer, v.offset + v.width - width, width} }
 
 func (v value) fromRow(row int) value { return value{v.buffer, v.offset + row*v.stride, v.width} }
 
@@ -63,18 +67,19 @@ func (all buffers) live() []*buffer {
 	return live
 }
 
-// allocate gives the buffers their memory, of which only the rows that steps use become resident.
-func (b *Backend) allocate(all buffers) error {
-	var size int64
+func (all buffers) allocate(device backend.Device) (err error) {
 	for _, buf := range all {
-		size += 4*int64(buf.stride)*backend.MaxTokens + 64
-	}
-	arena, err := b.newArena(size)
-	if err != nil {
-		return err
-	}
-	for _, buf := range all {
-		buf.data = arena.Floats(buf.stride * backend.MaxTokens)
+		if buf.block, err = device.Allocate(buf.stride*backend.MaxTokens, buf.shared); err != nil {
+			return err
+		}
 	}
 	return nil
+}
+
+func (all buffers) free() {
+	for _, buf := range all {
+		if buf.block != nil {
+			buf.block.Free()
+		}
+	}
 }

@@ -1,11 +1,10 @@
-package cpu
+package program
 
 import (
 	"math"
 	"slices"
 
 	"github.com/cleave/cleave/autotp"
-	"github.com/cleave/cleave/ccl"
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/backend"
 	"github.com/cleave/cleave/models/graph"
@@ -54,7 +53,7 @@ func (r *routes) choose(logits cpukernels.Rows, op graph.Experts) {
 
 // A mixture runs each chosen expert once, on all the tokens that chose it.
 type mixture struct {
-	*Backend
+	*Program
 	routes
 	experts [][]*product
 	fn      cpukernels.Activation
@@ -65,19 +64,25 @@ type mixture struct {
 }
 
 func (c *compiler) mixture(step *autotp.Step, op graph.Experts) {
-	b, router, count := c.Backend, c.input(step, 1), len(op.List)
-	m := &mixture{Backend: b, experts: c.experts[step], fn: activations[op.Fn], x: c.input(step, 0), y: c.result(step)}
+	b, router, count := c.Program, c.input(step, 1), len(op.List)
+	m := &mixture{Program: b, experts: c.experts[step], fn: activations[op.Fn], x: c.input(step, 0), y: c.result(step)}
 	m.routes = routes{rows: make([][]int32, count), weights: make([][]float32, count), shares: make([]float64, count)}
 	inner := c.plan.Features(op.Inner, c.rank).Len()
 	m.gateAndUp, m.hidden, m.out = c.buffers.take(2*inner, 1), c.buffers.take(inner, 1), c.buffers.take(m.y.width, 1)
 	run := m.run
 	if step.GathersInner() {
 		run, m.widths, m.gathered = m.runGathering, c.ownedWidths(op.Inner), c.buffers.takeStrided(op.Inner.Width(), op.Inner.Width(), 0)
+		m.hidden.shared, m.gathered.shared = true, true
 	}
 	m.gateAndUp.readers, m.hidden.readers, m.out.readers = 0, 0, 0
-	c.emit(backend.Other, func() {
-		m.choose(b.rows(router), op)
-		clear(m.y.data[:b.count*m.y.stride])
+	router.shared = true
+	c.emitFallible(backend.Other, func() error {
+		b.device.Clear(b.rows(m.y))
+		err := b.device.Fetch(b.rows(router))
+		if err == nil {
+			m.choose(b.rows(router).OnHost(), op)
+		}
+		return err
 	})
 	c.emitFallible(backend.Products, run)
 }
@@ -97,8 +102,7 @@ func (m *mixture) runGathering() error {
 		for ; next < len(m.experts) && rows+len(m.routes.rows[next]) <= backend.MaxTokens; next++ {
 			rows += m.widen(next, m.hidden.fromRow(rows))
 		}
-		gather := ccl.Gather{To: m.gathered.data, From: m.hidden.data, Rows: rows, Stride: m.hidden.stride, Widths: m.widths}
-		if err := m.comm.AllGather(gather); err != nil {
+		if err := m.gather(m.gathered.rows(rows), m.hidden.rows(rows), m.widths); err != nil {
 			return err
 		}
 		for expert, row := first, 0; expert < next; expert++ {
@@ -123,7 +127,7 @@ func (m *mixture) widen(expert int, hidden value) int {
 		m.multiply(gate.rows(n), x, products[0], rows)
 		m.multiply(up.rows(n), x, products[1], rows)
 	}
-	m.pool.Activate(hidden.rows(n), gate.rows(n), up.rows(n), m.fn)
+	m.device.Activate(hidden.rows(n), gate.rows(n), up.rows(n), m.fn)
 	return n
 }
 
@@ -133,7 +137,7 @@ func (m *mixture) addOutput(expert int, hidden value) int {
 	n := len(rows)
 	if n > 0 {
 		m.multiply(m.out.rows(n), hidden.rows(n), products[len(products)-1], nil)
-		m.pool.AddToRows(m.y.rows(m.count), rows, m.out.rows(n), m.weights[expert])
+		m.device.AddToRows(m.y.rows(m.count), rows, m.out.rows(n), m.weights[expert])
 	}
 	return n
 }

@@ -1,10 +1,11 @@
-package cpu
+package program
 
 import (
 	"slices"
 
 	"github.com/cleave/cleave/autotp"
 	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/backend"
 	"github.com/cleave/cleave/internal/weights"
 	"github.com/cleave/cleave/models/graph"
 )
@@ -16,7 +17,7 @@ type product struct {
 	// steps are the linear layers that it computes, one for each part; biases has one for each too.
 	steps  []*autotp.Step
 	biases []*autotp.Slice
-	placed
+	packed backend.Matrix
 	// detour is nil unless an adapter adds to the product.
 	detour *detour
 }
@@ -26,7 +27,7 @@ type layout struct {
 	model *weights.Model
 	plan  *autotp.Plan
 	rank  int
-	// products are in running order, so that prefetching past the end of one reaches the next.
+	// products are in running order.
 	products []*product
 	// of has a linear layer's or an embedding's product.
 	of map[*autotp.Step]*product

@@ -1,0 +1,105 @@
+// Reads packed weights. A piece is the 16 bytes of a step that hold INPUTS inputs of OUTPUTS
+// neighbouring outputs, so neighbouring threads load neighbouring pieces.
+
+struct piece {
+	unsigned words[4];
+};
+
+DEVICE piece load_piece(const char *from) {
+	const uint4 loaded = __ldg((const uint4 *)from);
+	return {{loaded.x, loaded.y, loaded.z, loaded.w}};
+}
+
+// A weight is (F::raw - offset) * scale.
+template <int OUTPUTS> struct grid {
+	float scale[OUTPUTS], offset[OUTPUTS];
+};
+
+template <int outputs, int inputs> struct floats {
+	enum { OUTPUTS = outputs, INPUTS = inputs, STREAM_STEPS = 8 };
+
+	DEVICE grid<OUTPUTS> grid_of(const matrix &, int, int) {
+		grid<OUTPUTS> g;
+		UNROLLED for (int o = 0; o < OUTPUTS; o++) g.scale[o] = 1, g.offset[o] = 0;
+		return g;
+	}
+};
+
+struct f32 : floats<4, 1> {
+	DEVICE float raw(const piece &p, int output, int) { return __uint_as_float(p.words[output]); }
+};
+
+struct f16 : floats<8, 1> {
+	DEVICE float raw(const piece &p, int output, int) { return from_half(p.words[output / 2] >> output % 2 * 16); }
+};
+
+struct bf16 : floats<4, 2> {
+	DEVICE float raw(const piece &p, int output, int input) { return __uint_as_float(input ? p.words[output] & 0xffff0000 : p.words[output] << 16); }
+};
+
+// Gives 2^23 plus a byte of the word, which is cheaper than a conversion.
+DEVICE float lifted(unsigned word, int byte) { return __uint_as_float(__byte_perm(word, 0x4b000000, 0x7440 + byte)); }
+
+DEVICE const char *grid_address(const matrix &w, int output, int input, int bytes) {
+	return w.grids + ((long long)(output / PANEL) * w.groups + ((w.in_group + input) >> w.group_shift)) * bytes;
+}
+
+struct q8 {
+	enum { OUTPUTS = 4, INPUTS = 4, STREAM_STEPS = RUN / INPUTS };
+
+	DEVICE float raw(const piece &p, int output, int input) { return lifted(p.words[output], input); }
+
+	DEVICE grid<OUTPUTS> grid_of(const matrix &w, int output, int input) {
+		const piece p = load_piece(grid_address(w, output, input, 4 * PANEL) + output % PANEL * 4);
+		grid<OUTPUTS> g;
+		UNROLLED for (int o = 0; o < OUTPUTS; o++) g.scale[o] = __uint_as_float(p.words[o] & 0xffffff00), g.offset[o] = lifted(p.words[o], 0);
+		return g;
+	}
+};
+
+struct q4 {
+	enum { OUTPUTS = 4, INPUTS = 8, STREAM_STEPS = RUN / INPUTS };
+
+	DEVICE float raw(const piece &p, int output, int input) { return lifted(p.words[output] >> (input & 4) & 0x0f0f0f0f, input % 4); }
+
+	DEVICE grid<OUTPUTS> grid_of(const matrix &w, int output, int input) {
+		const char *from = grid_address(w, output, input, 3 * PANEL);
+		const uint2 tops = __ldg((const uint2 *)(from + output % PANEL * 2));
+		const unsigned rest = __ldg((const unsigned *)(from + 2 * PANEL + output % PANEL));
+		grid<OUTPUTS> g;
+		UNROLLED for (int o = 0; o < OUTPUTS; o++) {
+			g.scale[o] = __uint_as_float((o < 2 ? tops.x : tops.y) >> o % 2 * 16 << 16 | (rest >> 8 * o & 0xf0) << 8);
+			g.offset[o] = lifted(rest & 0x0f0f0f0f, o);
+		}
+		return g;
+	}
+};
+
+// Returns the piece that lies some steps after an output and a packed input, or zeros past the last input.
+template <class F> DEVICE piece piece_at(const matrix &w, unsigned output, unsigned input, int steps_on = 0) {
+	enum { STEP_BYTES = PANEL / F::OUTPUTS * PIECE_BYTES };
+	const unsigned long long step = (unsigned long long)(output / PANEL) * ((unsigned)w.packed_inputs / F::INPUTS) + input / F::INPUTS;
+	const char *first = w.panels + step * STEP_BYTES + output % PANEL / F::OUTPUTS * PIECE_BYTES;
+	return input + steps_on * F::INPUTS < (unsigned)w.packed_inputs ? load_piece(first + steps_on * STEP_BYTES) : piece{};
+}
+
+template <class F> struct weights {
+	float at[F::INPUTS][F::OUTPUTS];
+};
+
+template <class F> DEVICE weights<F> weights_at(const matrix &w, int output, int input) {
+	const piece p = piece_at<F>(w, output, input);
+	const grid<F::OUTPUTS> g = F::grid_of(w, output, input);
+	weights<F> result;
+	UNROLLED for (int i = 0; i < F::INPUTS; i++) {
+		UNROLLED for (int o = 0; o < F::OUTPUTS; o++) result.at[i][o] = (F::raw(p, o, i) - g.offset[o]) * g.scale[o];
+	}
+	return result;
+}
+
+// Returns the activation that a packed input multiplies, or -1 for padding.
+DEVICE int activation_of(const matrix &w, int input) {
+	if (input >= w.packed_inputs) return -1;
+	if (w.order) return w.order[input];
+	return input >= w.lead && input - w.lead < w.inputs ? input - w.lead : -1;
+}

@@ -31,6 +31,3 @@ func (t *Tokenizer) encodeChat(messages []Message, openReply bool) ([]int, error
 	}
 	return t.inner.Encode(text, false)
 }
-
-// Size is one more than the largest token id. A model's vocabulary may be padded beyond it.
-func (t *Tokenizer) Size() int { return t.inner.Size() }

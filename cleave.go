@@ -1,7 +1,7 @@
 // Package cleave runs a Hugging Face language model, as downloaded, on any number of CPU or GPU ranks.
 //
 // Open a model, then call Generate, Stream or Score from any number of goroutines. Their requests
-// are batched together, and a request's result does not depend on what else is running.
+// are batched together, and on a CPU a request's result does not depend on what else is running.
 package cleave
 
 import (

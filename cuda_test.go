@@ -135,6 +135,20 @@ func TestRanksThatShareAGPUShareItsMemory(t *testing.T) {
 	}
 }
 
+func TestTheCacheTakesOnlyWhatLoadingLeavesOfAGPU(t *testing.T) {
+	testcuda.UseTestDriver(t)
+	dir := t.TempDir()
+	testmodel.WriteJSON(t, filepath.Join(dir, "config.json"), map[string]any{
+		"model_type": "llama", "hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2, "num_hidden_layers": 8, "vocab_size": 4096,
+	})
+	t.Setenv("CLEAVE_TEST_GPU_BYTES", "10000000") // the logits' buffer takes more than the weights
+	model := open(t, dir, cleave.Options{Device: "cuda", DType: "fp32", RandomWeights: true})
+	generate(t, model, cleave.Prompt{IDs: []int{1}}, cleave.Decoding{MaxNewTokens: 1})
+	if _, err := model.Score(t.Context(), cleave.Prompt{IDs: make([]int, 1000)}); !errors.Is(err, cleave.ErrCacheFull) {
+		t.Errorf("a sequence too long for the cache: %v", err)
+	}
+}
+
 // The test driver also ends the process if a failure leaves anything allocated.
 func TestEveryFailingCUDACallIsAnError(t *testing.T) {
 	testcuda.UseTestDriver(t)
@@ -144,7 +158,7 @@ func TestEveryFailingCUDACallIsAnError(t *testing.T) {
 		cuDeviceGetAttribute cuDeviceTotalMem_v2 cuDevicePrimaryCtxRetain cuCtxSetCurrent cuModuleLoadData cuModuleGetFunction
 		cuStreamCreate cuStreamSynchronize cuStreamSynchronize@5 cuMemGetInfo_v2 cuMemAlloc_v2 cuMemAlloc_v2@3 cuMemAlloc_v2@17
 		cuMemAllocHost_v2 cuMemAllocHost_v2@6 cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemcpyDtoDAsync_v2 cuLaunchKernel
-		cuLaunchKernel@40 nvrtcVersion cublasCreate_v2 cublasSetStream_v2 cublasSetMathMode cublasSgemm_v2`) {
+		cuLaunchKernel@40 nvrtcVersion nvrtcGetNumSupportedArchs nvrtcGetSupportedArchs cublasCreate_v2 cublasSetStream_v2 cublasSetMathMode cublasSgemm_v2`) {
 		t.Setenv("CLEAVE_TEST_FAIL", call)
 		model, err := cleave.Open(t.Context(), dir, cleave.Options{Device: "cuda"})
 		if err == nil {

@@ -39,8 +39,8 @@ type Options struct {
 	Device string
 	// Kernels names a kernel set; by default the best that the CPU has.
 	Kernels string
-	// Deterministic gives a token's log-probability the same bits at any rank count, as it always has
-	// at any thread count and in any batch. Bits still differ between kernel sets.
+	// Deterministic gives a token's log-probability the same bits at any rank count, as on a CPU it
+	// always has at any thread count and in any batch. Bits still differ between kernel sets.
 	Deterministic bool
 	// RandomWeights reads only config.json, for benchmarks.
 	RandomWeights bool

@@ -64,3 +64,6 @@ func (t *Tokenizer) Decode(ids []int) string { return t.inner.Decode(ids, false)
 
 // Tokenizer returns the model's tokenizer, or why it has none.
 func (m *Model) Tokenizer() (*Tokenizer, error) { return m.tokenizer() }
+
+// Size is one more than the largest token id. A model's vocabulary may be padded beyond it.
+func (t *Tokenizer) Size() int { return t.inner.Size() }

@@ -159,6 +159,12 @@ func TestABadUpdateLeavesTheOldWeightsServing(t *testing.T) {
 			t.Fatalf("%s: the weights changed", cause)
 		}
 	}
+	for _, dtype := range []string{"fp32", "fp16", "bf16"} {
+		err := open(t, source, cleave.Options{Ranks: 2, Threads: 1, DType: dtype}).Update(t.Context(), spoiled(head, lastIsNaN))
+		if !errors.Is(err, cleave.ErrBadUpdate) || !strings.Contains(err.Error(), head+" has a NaN") {
+			t.Errorf("a NaN in %s: %v", dtype, err)
+		}
+	}
 	// Nothing of the refused ones may come back when their neighbours are packed again.
 	changed := base.trained(t, 2, "norm")
 	must(t, model.Update(t.Context(), changed.save(t, "")))

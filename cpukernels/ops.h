@@ -59,12 +59,13 @@ typedef struct {
 typedef struct {
 	int columns, first_column; // of the sources
 	int group, symmetric;
+	int finite; // floats too have to be; weights to quantize always do
 	const float *importance; // NULL, or one a column
 	uint32_t patch_capacity;
 } ck_packing;
 
 typedef struct {
-	int bad_row; // -1, or a row that cannot be quantized because it is not finite
+	int bad_row; // -1, or a row that has to be finite and is not
 	int too_many_patches;
 	uint32_t patches;
 } ck_packed;

@@ -69,11 +69,29 @@ static void load_columns(const packing *p, workspace *ws, int first, int n) {
 	transpose(ws);
 }
 
-static void pack_floats(const packing *p, workspace *ws, char *to) {
+static int first_bad_row(const workspace *ws) {
+	int row = 0;
+	for (; row < ws->outputs - 1; row++) {
+		for (int j = 0; j < CHUNK; j++) {
+			if (!isfinite(ws->rows[row][j])) return row;
+		}
+	}
+	return row;
+}
+
+// Reports whether the columns just loaded are finite, and notes their row if not.
+static int finite_columns(packing *p, const workspace *ws, int panel) {
+	if (p->k->all_finite(ws->columns[0], CHUNK * CK_PANEL)) return 1;
+	p->bad_row = panel * CK_PANEL + first_bad_row(ws);
+	return 0;
+}
+
+static void pack_floats(packing *p, int panel, workspace *ws, char *to) {
 	const ck_matrix *m = p->m;
 	for (int at = 0; at < m->inputs; at += CHUNK) {
 		int n = ck_min(CHUNK, m->packed_inputs - at);
 		load_columns(p, ws, p->how.first_column + at, ck_min(CHUNK, m->inputs - at));
+		if (p->how.finite && !finite_columns(p, ws, panel)) return;
 		switch (m->format) {
 		case CK_F32: memcpy(to, ws->columns, n * sizeof ws->columns[0]); break;
 		case CK_F16: p->k->to_f16(to, ws->columns[0], n * CK_PANEL, INFINITY); break;
@@ -107,6 +125,7 @@ static void pack_bf12(packing *p, int panel, workspace *ws, char *to) {
 	for (int at = 0; at < m->inputs && !p->too_many_patches; at += CHUNK) {
 		int n = ck_min(CHUNK, m->inputs - at), steps = ck_ceil_div(n, 2);
 		load_columns(p, ws, p->how.first_column + at, n);
+		if (p->how.finite && !finite_columns(p, ws, panel)) return;
 		p->k->encode_bf16((char *)ws->plain, ws->columns[0], 2 * steps);
 		int outside = p->k->shrink_bf12(to, (char *)ws->plain, steps, base, ws->outside);
 		to += steps * ck_step_bytes(CK_BF12);
@@ -151,16 +170,6 @@ static void copy_grid(const packing *p, const workspace *ws, int group, float *s
 	}
 }
 
-static int first_bad_row(const workspace *ws) {
-	int row = 0;
-	for (; row < ws->outputs - 1; row++) {
-		for (int j = 0; j < CHUNK; j++) {
-			if (!isfinite(ws->rows[row][j])) return row;
-		}
-	}
-	return row;
-}
-
 // A grid is chosen from its whole group, so the columns read may reach past those that are kept.
 static void pack_codes(packing *p, int panel, workspace *ws, char *to) {
 	const ck_matrix *m = p->m;
@@ -177,10 +186,7 @@ static void pack_codes(packing *p, int panel, workspace *ws, char *to) {
 	for (int at = start; at < keep_end; at += CHUNK) {
 		int n = ck_min(CHUNK, end - at);
 		load_columns(p, ws, at, n);
-		if (!given && !p->k->all_finite(ws->columns[0], CHUNK * CK_PANEL)) {
-			p->bad_row = panel * CK_PANEL + first_bad_row(ws);
-			return;
-		}
+		if (!given && !finite_columns(p, ws, panel)) return;
 		for (int i = 0; !given && i < n; i += group) {
 			float importance[CHUNK];
 			for (int j = 0; j < group; j++) importance[j] = p->how.importance && i + j < n ? p->how.importance[at + i + j] : 1;
@@ -201,7 +207,7 @@ static void panel_task(const void *job, int panel, char *scratch) {
 	case CK_BF12: pack_bf12(p, panel, ws, to); break;
 	case CK_INT8:
 	case CK_INT4: pack_codes(p, panel, ws, to); break;
-	default: pack_floats(p, ws, to);
+	default: pack_floats(p, panel, ws, to);
 	}
 }
 

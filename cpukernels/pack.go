@@ -43,6 +43,8 @@ type Weights struct {
 	Outliers bool
 	// Order, if set, has for each of the Inputs the activation that it multiplies, or -1 for none.
 	Order []int32
+	// Finite refuses a NaN or an infinity in any format, as quantizing always does.
+	Finite bool
 	// Plain keeps BF16 at 16 bits. Otherwise it takes 12 where the weights allow, with equal results.
 	Plain bool
 }
@@ -103,7 +105,7 @@ func (p *Pool) Pack(arena *Arena, w Weights) (*Matrix, error) {
 	if len(sources) == 0 {
 		return m, nil
 	}
-	how := C.ck_packing{columns: C.int(w.Columns), first_column: C.int(w.FirstInput), group: C.int(w.Group), symmetric: flag(w.Symmetric)}
+	how := C.ck_packing{columns: C.int(w.Columns), first_column: C.int(w.FirstInput), group: C.int(w.Group), symmetric: flag(w.Symmetric), finite: flag(w.Finite)}
 	if len(w.Importance) > 0 {
 		how.importance = floats(w.Importance[:w.Columns])
 		pinner.Pin(how.importance)
@@ -174,7 +176,7 @@ func (p *Pool) packBF12(arena *Arena, m *Matrix, sources *C.ck_source, how C.ck_
 	stepsEnd := arena.used
 	c.patches, how.patch_capacity = (*C.ck_patch)(arena.take(capacity*C.sizeof_ck_patch)), C.uint32_t(capacity)
 	packed := C.ck_pack(p.threads, p.kernels, &c, sources, how)
-	if packed.too_many_patches != 0 {
+	if packed.too_many_patches != 0 || packed.bad_row >= 0 {
 		arena.used = start // the plain matrix overwrites all that this one wrote
 		return false
 	}

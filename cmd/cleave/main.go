@@ -51,8 +51,6 @@ func newRootCommand() *cobra.Command {
 	}
 	root.SetGlobalNormalizationFunc(normalizeFlag)
 	root.SetFlagErrorFunc(explainFlagError)
-	report := newReportCommand()
-	report.Example = "  cleave report\n  cleave report --json"
 	root.AddCommand(
 		newGenerateCommand(),
 		newChatCommand(),
@@ -64,7 +62,7 @@ func newRootCommand() *cobra.Command {
 		newBenchCommand(),
 		newLaunchCommand(),
 		newBindCommand(),
-		report,
+		newReportCommand(),
 		newRankCommand(),
 	)
 	return root

@@ -68,9 +68,10 @@ type numaNode struct {
 
 func newReportCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "report",
-		Short: "Show what cleave finds on this host, and how to get what it does not",
-		Args:  cobra.NoArgs,
+		Use:     "report",
+		Short:   "Show what cleave finds on this host, and how to get what it does not",
+		Example: "  cleave report\n  cleave report --json",
+		Args:    cobra.NoArgs,
 	}
 	asJSON := addJSONFlag(command)
 	command.RunE = func(*cobra.Command, []string) error {

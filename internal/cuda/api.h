@@ -56,6 +56,8 @@ typedef unsigned long long cuda_address;
 
 #define NVRTC_CALLS(X) \
 	X(nvrtcVersion, , (int *major, int *minor), (major, minor)) \
+	X(nvrtcGetNumSupportedArchs, , (int *count), (count)) \
+	X(nvrtcGetSupportedArchs, , (int *architectures), (architectures)) \
 	X(nvrtcCreateProgram, , \
 	  (nvrtc_program *program, const char *source, const char *name, int count, const char *const *headers, const char *const *names), \
 	  (program, source, name, count, headers, names)) \
@@ -66,7 +68,7 @@ typedef unsigned long long cuda_address;
 	X(nvrtcGetCUBINSize, , (nvrtc_program program, size_t *size), (program, size)) \
 	X(nvrtcGetCUBIN, , (nvrtc_program program, char *cubin), (program, cubin))
 
-#define NVRTC_CONSTANTS(X) X(NVRTC_ERROR_INVALID_OPTION, 5)
+#define NVRTC_CONSTANTS(X) X(NVRTC_SUCCESS, 0)
 
 #define CUBLAS_CALLS(X) \
 	X(cublasCreate, _v2, (cublas_handle *handle), (handle)) \

@@ -96,12 +96,10 @@ func (l *libraries) compile(files sources, options []string) (code []byte, log s
 		func(size *C.size_t) C.uint { return C.nvrtcGetProgramLogSize(l.calls, program, size) },
 		func(to *C.char) C.uint { return C.nvrtcGetProgramLog(l.calls, program, to) })
 	log = strings.TrimRight(string(said), "\x00\n")
-	switch {
-	case status == C.NVRTC_ERROR_INVALID_OPTION:
-		return nil, log, fmt.Errorf("%w: NVRTC %v does not take %s; a newer GPU needs a newer NVRTC, and one before sm_75 that of CUDA 12", ErrUnavailable, l.nvrtc, options[0])
-	case status != 0:
-		return nil, log, fmt.Errorf("%w: %.500s", nvrtcFailure("nvrtcCompileProgram", status), strings.Join(strings.Fields(log), " "))
-	case err != nil:
+	if status != C.NVRTC_SUCCESS {
+		err = fmt.Errorf("%s: %w: %.500s", l.nvrtcPath, nvrtcFailure("nvrtcCompileProgram", status), strings.Join(strings.Fields(log), " "))
+	}
+	if err != nil {
 		return nil, log, err
 	}
 	code, err = readOutput("nvrtcGetCUBIN",

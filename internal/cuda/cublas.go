@@ -47,12 +47,14 @@ func (d *device) checkCuBLAS(call string, status C.uint) bool {
 	return status == 0
 }
 
+func (m *matrix) expandedPanels() int {
+	return min(max(mostExpandedBytes/(4*C.PANEL*max(m.wholeRuns(), 1)), 1), ceilDiv(int(m.c.outputs), C.PANEL))
+}
+
 // multiplyByCuBLAS expands the weights to floats, some panels at a time. cuBLAS counts by columns, so
 // to it the expansion is W, x and y have a column for each token, and nothing is transposed.
 func (d *device) multiplyByCuBLAS(y backend.Rows, x C.rows, m *matrix) {
-	inputs := m.wholeRuns()
-	panels := min(max(mostExpandedBytes/(4*C.PANEL*inputs), 1), ceilDiv(y.Width, C.PANEL))
-	d.grow(&d.expanded, 4*inputs*panels*C.PANEL, false)
+	inputs, panels := m.wholeRuns(), m.expandedPanels()
 	kept := C.float(0)
 	if m.c.bias != 0 {
 		d.Add(y, backend.Rows{}, backend.Rows{Block: &backend.Block{Address: uint64(m.c.bias)}}, 1) // a stride of 0 repeats it

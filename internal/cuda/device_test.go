@@ -137,6 +137,25 @@ func (r rig) checkMatrix(layout cpukernels.Layout) {
 	})
 }
 
+func TestLargeMatricesShareAnAllocationUntilTheLastIsFreed(t *testing.T) {
+	testcuda.Use(t)
+	r := newRig(t, must(embeddedSources()), Options{})
+	layout := cpukernels.Layout{Format: cpukernels.F32, Outputs: 600, Inputs: 500}
+	matrices := must(r.Pack([]cpukernels.Layout{layout, layout, layout}, func(i int) (cpukernels.Weights, error) {
+		constant := cpukernels.Source{Format: cpukernels.F32, Data: bytesOf([]float32{float32(i)}), Rows: layout.Outputs}
+		return cpukernels.Weights{Layout: layout, Sources: []cpukernels.Source{constant}, Columns: layout.Inputs}, nil
+	}))
+	if slab := matrices[0].(*matrix).slab; slab.matrices != 3 {
+		t.Errorf("%d matrices share a slab", slab.matrices)
+	}
+	for i, m := range matrices {
+		y := r.rows(2, layout.Inputs)
+		r.Lookup(y, m, []int32{0, 599}, 0)
+		r.require(y, 0, func(int, int) float64 { return float64(i) })
+		m.Free()
+	}
+}
+
 func TestAttentionOverManyPages(t *testing.T) {
 	testcuda.Use(t)
 	for name, a := range map[string]cpukernels.Attention{

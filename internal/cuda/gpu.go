@@ -50,10 +50,10 @@ func open(localRank int, files sources) (*GPU, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := l.loadNVRTC(); err != nil {
+	g := &GPU{libraries: l, Card: cards[localRank%len(cards)], functions: map[kernel]C.cuda_function{}}
+	if err := l.loadNVRTC(g.Architecture); err != nil {
 		return nil, err
 	}
-	g := &GPU{libraries: l, Card: cards[localRank%len(cards)], functions: map[kernel]C.cuda_function{}}
 	code, err := l.cachedCode(files, g.Architecture)
 	if err != nil {
 		return nil, fmt.Errorf("compile the kernels for %v: %w", g.Card, err)

@@ -16,6 +16,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"unsafe"
 )
 
@@ -35,52 +36,70 @@ const (
 	oldestMajor = 12
 	// checkoutRoot is where `make test` installs NVRTC.
 	checkoutRoot = ".tools/cuda"
-	installHint  = " in the active environment, or set CUDA_HOME to a toolkit"
+	installHint  = " (in a virtual environment, activate it), or set CUDA_HOME to a toolkit"
 )
 
-// A Version is that of CUDA.
-type Version struct{ Major, Minor int }
+// A version is that of CUDA.
+type version struct{ major, minor int }
 
-func (v Version) String() string { return fmt.Sprintf("%d.%d", v.Major, v.Minor) }
+func (v version) String() string { return fmt.Sprintf("%d.%d", v.major, v.minor) }
 
 // libraries are never unloaded, as NVIDIA's keep threads and exit handlers.
 type libraries struct {
 	calls         *C.calls
-	driver, nvrtc Version
+	driver, nvrtc version
 	nvrtcPath     string
 }
 
 func cString(s string) *C.char { return (*C.char)(unsafe.Pointer(&append([]byte(s), 0)[0])) }
 
-// load binds the first of the files that opens, and returns its path.
-func load(files []string, bind func(library unsafe.Pointer) (missing *C.char)) (path string, err error) {
+// A binder fills its part of the calls from a library, and returns the first symbol that is missing.
+type binder func(library unsafe.Pointer) (missing *C.char)
+
+func dlopen(path string) (unsafe.Pointer, error) {
 	runtime.LockOSThread() // the loader's complaint belongs to the thread
 	defer runtime.UnlockOSThread()
-	for _, path = range files {
-		if library := C.dlopen(cString(path), C.RTLD_NOW|C.RTLD_LOCAL); library == nil {
-			err = cmp.Or(err, errors.New(C.GoString(C.dlerror())))
-		} else if missing := bind(library); missing != nil {
-			err = cmp.Or(err, fmt.Errorf("%s has no %s", path, C.GoString(missing)))
-		} else {
+	if library := C.dlopen(cString(path), C.RTLD_NOW|C.RTLD_LOCAL); library != nil {
+		return library, nil
+	}
+	return nil, errors.New(C.GoString(C.dlerror()))
+}
+
+func load(path string, bind binder) error {
+	library, err := dlopen(path)
+	if err != nil {
+		return err
+	}
+	if missing := bind(library); missing != nil {
+		return fmt.Errorf("%s has no %s", path, C.GoString(missing))
+	}
+	return nil
+}
+
+// firstThatWorks returns that file, or what was wrong with the first.
+func firstThatWorks(files []string, try func(path string) error) (_ string, first error) {
+	for _, path := range files {
+		err := try(path)
+		if err == nil {
 			return path, nil
 		}
+		first = cmp.Or(first, err)
 	}
-	return "", err
+	return "", first
 }
 
 func loadDriver() (*libraries, error) {
 	l := &libraries{calls: new(C.calls)}
-	_, err := load([]string{cmp.Or(os.Getenv(driverVariable), driverFile)}, func(library unsafe.Pointer) *C.char { return C.bind_driver(l.calls, library) })
-	if err != nil {
+	if err := load(cmp.Or(os.Getenv(driverVariable), driverFile), func(library unsafe.Pointer) *C.char { return C.bind_driver(l.calls, library) }); err != nil {
 		return nil, fmt.Errorf("%w: %w; install NVIDIA's driver, start a container with --gpus all, or use --device cpu", ErrUnavailable, err)
 	}
-	var version C.int
+	var number C.int
 	if status := C.cuInit(l.calls, 0); status == C.CUDA_ERROR_NO_DEVICE {
 		return nil, errNoGPU()
-	} else if err := cmp.Or(l.failure("cuInit", status), l.failure("cuDriverGetVersion", C.cuDriverGetVersion(l.calls, &version))); err != nil {
+	} else if err := cmp.Or(l.failure("cuInit", status), l.failure("cuDriverGetVersion", C.cuDriverGetVersion(l.calls, &number))); err != nil {
 		return nil, fmt.Errorf("%w: %w; see whether nvidia-smi works", ErrUnavailable, err)
 	}
-	if l.driver = (Version{int(version) / 1000, int(version) % 1000 / 10}); l.driver.Major < oldestMajor {
+	if l.driver = (version{int(number) / 1000, int(number) % 1000 / 10}); l.driver.major < oldestMajor {
 		return nil, fmt.Errorf("%w: the driver is for CUDA %v; install one for CUDA %d or later", ErrUnavailable, l.driver, oldestMajor)
 	}
 	return l, nil
@@ -105,24 +124,44 @@ func (l *libraries) failure(call string, status C.uint) error {
 	return fmt.Errorf("%s: %s (CUDA error %d)", call, C.GoString(text), status)
 }
 
-func (l *libraries) loadNVRTC() error {
-	var major, minor C.int
-	path, err := load(l.candidates(nvrtcVariable, "libnvrtc"), func(library unsafe.Pointer) *C.char { return C.bind_nvrtc(l.calls, library) })
-	if err == nil {
-		err = nvrtcFailure("nvrtcVersion", C.nvrtcVersion(l.calls, &major, &minor))
-	}
-	if err == nil && int(major) > l.driver.Major {
-		err = fmt.Errorf("%s is for CUDA %d, and the driver for %v", path, major, l.driver)
-	}
-	if err != nil {
+// loadNVRTC takes the first that suits the driver and the card.
+func (l *libraries) loadNVRTC(architecture string) (err error) {
+	if l.nvrtcPath, err = firstThatWorks(l.candidates(nvrtcVariable, "libnvrtc"), func(path string) error { return l.tryNVRTC(path, architecture) }); err != nil {
 		return fmt.Errorf("%w: %w; NVRTC compiles the kernels: pip install nvidia-cuda-nvrtc-cu12%s", ErrUnavailable, err, installHint)
 	}
-	l.nvrtcPath, l.nvrtc = path, Version{int(major), int(minor)}
+	// Some of NVIDIA's wheels do not find this library beside their own. The others need no help.
+	_, _ = dlopen(filepath.Join(filepath.Dir(l.nvrtcPath), "libnvrtc-builtins.so."+l.nvrtc.String()))
+	return nil
+}
+
+func (l *libraries) tryNVRTC(path, architecture string) error {
+	if err := load(path, func(library unsafe.Pointer) *C.char { return C.bind_nvrtc(l.calls, library) }); err != nil {
+		return err
+	}
+	var major, minor, count C.int
+	if err := cmp.Or(
+		nvrtcFailure("nvrtcVersion", C.nvrtcVersion(l.calls, &major, &minor)),
+		nvrtcFailure("nvrtcGetNumSupportedArchs", C.nvrtcGetNumSupportedArchs(l.calls, &count)),
+	); err != nil {
+		return err
+	}
+	if l.nvrtc = (version{int(major), int(minor)}); l.nvrtc.major > l.driver.major {
+		return fmt.Errorf("%s is for CUDA %v, and the driver for %v", path, l.nvrtc, l.driver)
+	}
+	known := make([]C.int, count+1)
+	if err := nvrtcFailure("nvrtcGetSupportedArchs", C.nvrtcGetSupportedArchs(l.calls, &known[0])); err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(known, func(number C.int) bool { return fmt.Sprint("sm_", number) == architecture }) {
+		return fmt.Errorf("%s, of CUDA %v, does not know the card's %s", path, l.nvrtc, architecture)
+	}
 	return nil
 }
 
 func (l *libraries) loadCuBLAS() (path string, err error) {
-	return load(l.candidates(cublasVariable, "libcublas"), func(library unsafe.Pointer) *C.char { return C.bind_cublas(l.calls, library) })
+	return firstThatWorks(l.candidates(cublasVariable, "libcublas"), func(path string) error {
+		return load(path, func(library unsafe.Pointer) *C.char { return C.bind_cublas(l.calls, library) })
+	})
 }
 
 // candidates lists the files that may hold a library of the toolkit. A driver runs the code of its
@@ -136,10 +175,10 @@ func (l *libraries) candidates(variable, name string) (files []string) {
 		roots = append(roots, filepath.Join(self, "..", checkoutRoot))
 	}
 	var names []string
-	for major := l.driver.Major; major >= oldestMajor; major-- {
+	for major := l.driver.major; major >= oldestMajor; major-- {
 		names = append(names, fmt.Sprintf("%s.so.%d", name, major))
 	}
-	for _, root := range append(roots, os.Getenv("VIRTUAL_ENV"), os.Getenv("CONDA_PREFIX"), "/usr/local/cuda") {
+	for _, root := range append(roots, os.Getenv("VIRTUAL_ENV"), os.Getenv("CONDA_PREFIX"), "/usr/local/cuda", os.ExpandEnv("$HOME/.local"), "/usr/local", "/usr") {
 		for _, name := range names {
 			files = append(files, filesBelow(root, name)...)
 		}
@@ -152,7 +191,7 @@ func filesBelow(root, name string) (files []string) {
 	if root == "" {
 		return nil
 	}
-	for _, folder := range []string{"lib64", "lib", "nvidia/*/lib", "lib/python*/site-packages/nvidia/*/lib"} {
+	for _, folder := range []string{"lib64", "lib", "nvidia/*/lib", "lib/python*/*-packages/nvidia/*/lib"} {
 		found, _ := fs.Glob(os.DirFS(root), folder+"/"+name) // fails only for a bad pattern
 		for _, file := range found {
 			files = append(files, filepath.Join(root, file))

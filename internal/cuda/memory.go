@@ -19,7 +19,7 @@ import (
 const MemoryAdvice = "use a smaller --dtype, more GPUs with --ranks, or a GPU that nothing else is using"
 
 // An address is one in the GPU's memory. Zero is none.
-type address = C.cuda_address
+type address = C.ulonglong
 
 // FreeMemory returns the bytes that no process has taken.
 func (g *GPU) FreeMemory() (int64, error) {

@@ -78,7 +78,7 @@ func Survey() (found Installation, err error) {
 		return found, err
 	}
 	found.CuBLAS, _ = l.loadCuBLAS() // it is optional
-	if err = l.loadNVRTC(); err == nil {
+	if err = l.loadNVRTC(found.GPUs[0].Architecture); err == nil {
 		found.NVRTC = fmt.Sprintf("%v, %s", l.nvrtc, l.nvrtcPath)
 	}
 	return found, err

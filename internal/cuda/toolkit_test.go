@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -27,7 +28,7 @@ func withRealNVRTC(t *testing.T) *libraries {
 	t.Setenv(nvrtcVariable, "")
 	t.Setenv("CUDA_HOME", filepath.Join(library, "../../../.."))
 	l := must(loadDriver())
-	if err := l.loadNVRTC(); err != nil || l.nvrtcPath != library {
+	if err := l.loadNVRTC("sm_80"); err != nil || l.nvrtcPath != library {
 		t.Fatalf("found %s: %v", l.nvrtcPath, err)
 	}
 	return l
@@ -82,8 +83,25 @@ func TestCodeIsCachedAndDamageIsNoticed(t *testing.T) {
 	if _, err := l.cachedCode(files, "sm_80"); err != nil {
 		t.Error("without a cache:", err)
 	}
-	if _, err := l.cachedCode(files, "sm_990"); err == nil || !strings.Contains(err.Error(), "a newer GPU needs a newer NVRTC") {
-		t.Error("for an unknown card:", err)
+}
+
+func TestAnNVRTCThatDoesNotKnowTheCardIsPassedOver(t *testing.T) {
+	testcuda.UseTestDriver(t)
+	onlySM80, old := os.Getenv(nvrtcVariable), t.TempDir()
+	l := withRealNVRTC(t)
+	wheel, folder := l.nvrtcPath, filepath.Join(old, "lib/python3.11/dist-packages/nvidia/cuda_nvrtc/lib")
+	if err := errors.Join(os.MkdirAll(folder, 0o700), os.Symlink(onlySM80, folder+"/libnvrtc.so.12")); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("CUDA_PATH", os.Getenv("CUDA_HOME"))
+	t.Setenv("CUDA_HOME", old)
+	for architecture, want := range map[string]string{"sm_80": folder + "/libnvrtc.so.12", "sm_90": wheel} {
+		if err := l.loadNVRTC(architecture); err != nil || l.nvrtcPath != want {
+			t.Errorf("for %s found %s: %v", architecture, l.nvrtcPath, err)
+		}
+	}
+	if err := l.loadNVRTC("sm_990"); !errors.Is(err, ErrUnavailable) || !strings.Contains(err.Error(), "does not know the card's sm_990") {
+		t.Error(err)
 	}
 }
 

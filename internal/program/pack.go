@@ -25,8 +25,9 @@ func packedBytes(model *weights.Model, products []*product) (total int64) {
 	return total
 }
 
-// pack returns a new matrix for each product. After each it reports the bytes so far.
-func (b *Program) pack(model *weights.Model, products []*product, progress func(done int64)) ([]backend.Matrix, error) {
+// pack returns a new matrix for each product. With finite, it refuses a NaN in any format. After
+// each it reports the bytes so far.
+func (b *Program) pack(model *weights.Model, products []*product, finite bool, progress func(done int64)) ([]backend.Matrix, error) {
 	var layouts []cpukernels.Layout
 	for _, p := range products {
 		layouts = append(layouts, model.Layout(p.Matrix))
@@ -38,6 +39,7 @@ func (b *Program) pack(model *weights.Model, products []*product, progress func(
 		}
 		done += layouts[i].Bytes()
 		if w, err = model.Weights(products[i].Matrix); err == nil {
+			w.Finite = finite
 			w.Bias, err = stackedBias(model, products[i])
 		}
 		return w, err

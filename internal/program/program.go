@@ -46,23 +46,20 @@ type operation struct {
 	run  func() error
 }
 
-// Load packs the rank's slices and reserves a KV cache of the given number of pages. It reports
-// the bytes packed to progress, which may be nil. The model has to stay open for updates.
-func Load(model *weights.Model, plan *autotp.Plan, pages int, device backend.Device, comm *ccl.Comm, progress func(done, total int64)) (*Program, error) {
+// Load packs the rank's slices. It reports the bytes packed to progress, which may be nil. The
+// model has to stay open for updates.
+func Load(model *weights.Model, plan *autotp.Plan, device backend.Device, comm *ccl.Comm, progress func(done, total int64)) (*Program, error) {
 	b := &Program{device: device, comm: comm, held: newLayout(model, plan, comm.Rank())}
-	if err := b.load(b.held, pages, progress); err != nil {
+	if err := b.load(b.held, progress); err != nil {
 		b.Close()
 		return nil, err
 	}
 	return b, nil
 }
 
-func (b *Program) load(l *layout, pages int, progress func(done, total int64)) error {
-	if err := b.device.ReserveCache(pages, int(l.memory().Page)); err != nil {
-		return err
-	}
+func (b *Program) load(l *layout, progress func(done, total int64)) error {
 	total := packedBytes(l.model, l.products)
-	packed, err := b.pack(l.model, l.products, func(done int64) {
+	packed, err := b.pack(l.model, l.products, false, func(done int64) {
 		if l.model.Release(); progress != nil {
 			progress(done, total)
 		}

@@ -71,7 +71,7 @@ func (u *update) Prepare() (err error) {
 			return err
 		}
 	}
-	if u.packed, err = u.pack(u.source.Model, u.stale, func(int64) { u.source.Release() }); err != nil {
+	if u.packed, err = u.pack(u.source.Model, u.stale, true, func(int64) { u.source.Release() }); err != nil {
 		return err
 	}
 	return u.source.Keep(entangled)

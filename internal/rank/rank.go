@@ -93,18 +93,27 @@ func (m *member) load(options Options) error {
 	if err := m.startDevice(options); err != nil {
 		return err
 	}
-	if m.pages, err = m.pagesBeside(program.Measure(m.model, plan, m.Rank())); err != nil {
+	need := program.Measure(m.model, plan, m.Rank())
+	if m.pages, err = m.pagesBeside(need); err != nil {
 		return fmt.Errorf("%s: %w", options.Dir, err)
 	}
 	if err := m.connect(options.Comm, options.Timeout, false); err != nil {
 		return err
 	}
-	if m.program, err = program.Load(m.model, plan, m.pages, m.device, m.comm, options.Progress); err != nil {
+	if m.program, err = program.Load(m.model, plan, m.device, m.comm, options.Progress); err != nil {
 		return err
 	}
 	// This wait has no limit, unlike a collective's: loading may take one rank much longer.
-	_, err = rendezvous.Exchange(m.group, true)
-	return err
+	if _, err = rendezvous.Exchange(m.group, true); err != nil {
+		return err
+	}
+	// Activations, scratch memory and the driver take a share of a GPU that only shows now.
+	if m.gpu != nil {
+		if m.pages, err = m.pagesBeside(program.Memory{Page: need.Page}); err != nil {
+			return fmt.Errorf("%s, once loaded: %w", options.Dir, err)
+		}
+	}
+	return m.device.ReserveCache(m.pages, int(need.Page))
 }
 
 // fail ends the job, and returns why it ended. A collective's error is often only the echo of a

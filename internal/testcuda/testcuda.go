@@ -3,7 +3,6 @@
 package testcuda
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"os"
@@ -23,7 +22,7 @@ func RealGPU() bool { return os.Getenv("CLEAVE_TEST_REAL_GPU") != "" }
 func Use(t testing.TB) {
 	t.Helper()
 	if RealGPU() {
-		t.Setenv("CUDA_HOME", cmp.Or(os.Getenv("CUDA_HOME"), inCheckout(".tools/cuda")))
+		t.Setenv("CUDA_PATH", inCheckout(".tools/cuda"))
 	} else {
 		UseTestDriver(t)
 	}

@@ -33,6 +33,16 @@ unsigned nvrtcVersion(int *major, int *minor) {
 	return *major = 12, *minor = 9, 0;
 }
 
+unsigned nvrtcGetNumSupportedArchs(int *count) {
+	API_CALL;
+	return *count = 1, 0;
+}
+
+unsigned nvrtcGetSupportedArchs(int *architectures) {
+	API_CALL;
+	return *architectures = 80, 0;
+}
+
 unsigned nvrtcCreateProgram(nvrtc_program *program, const char *source, const char *name, int count, const char *const *headers, const char *const *names) {
 	API_CALL;
 	*program = new _nvrtcProgram{{{name, source}}, name, "", ""};

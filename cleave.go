@@ -176,6 +176,8 @@ type Stats struct {
 	// WeightBytes is the memory that matrix products have read, and Operations counts their
 	// multiplications and additions.
 	WeightBytes, Operations int64
+	// CacheBytes is the memory that attention has read from the KV cache.
+	CacheBytes int64
 	// Time is by kind of operation. "collectives" includes waiting for other ranks. A GPU works on
 	// after an operation has been started, so there the times say little.
 	Time map[string]time.Duration
@@ -186,7 +188,7 @@ func (m *Model) Stats() Stats {
 	work, load := m.engine.Work(), m.engine.Load()
 	stats := Stats{
 		Requests: load.Requests, CacheTokens: load.UsedPages * backend.PageTokens, ReusedTokens: load.ReusedTokens,
-		WeightBytes: work.WeightBytes, Operations: work.Operations, Time: map[string]time.Duration{},
+		WeightBytes: work.WeightBytes, Operations: work.Operations, CacheBytes: work.CacheBytes, Time: map[string]time.Duration{},
 	}
 	for kind, name := range backend.KindNames {
 		stats.Time[name] = work.Time[kind]

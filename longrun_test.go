@@ -3,6 +3,7 @@ package cleave_test
 import (
 	"bytes"
 	"os"
+	"path/filepath"
 	"reflect"
 	"runtime"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/cleave/cleave"
+	"github.com/cleave/cleave/internal/testmodel"
 )
 
 func TestACachedPrefixChangesNoBit(t *testing.T) {
@@ -65,4 +67,21 @@ func TestOpeningAndClosingLeaksNothing(t *testing.T) {
 		}
 	}
 	t.Log("goroutines, threads, files and mappings went from", before, "to", holdings(t))
+}
+
+func TestStatsCountTheCacheThatAttentionReads(t *testing.T) {
+	dir := t.TempDir()
+	// A token takes 2 layers × 2 KV heads × (a key and a value) × 16 features × 4 bytes.
+	const tokenBytes = 512
+	for window, tokens := range map[int]int64{100: 10 + 11 + 12, 4: 10 + 4 + 4} {
+		testmodel.WriteJSON(t, filepath.Join(dir, "config.json"), map[string]any{
+			"model_type": "mistral", "hidden_size": 64, "intermediate_size": 8, "num_attention_heads": 4, "num_key_value_heads": 2,
+			"num_hidden_layers": 2, "vocab_size": 8, "sliding_window": window,
+		})
+		model := open(t, dir, cleave.Options{Ranks: 1, DType: "fp32", RandomWeights: true})
+		generate(t, model, cleave.Prompt{IDs: make([]int, 10)}, cleave.Decoding{MaxNewTokens: 3, IgnoreEOS: true})
+		if got := model.Stats().CacheBytes; got != tokens*tokenBytes {
+			t.Errorf("a window of %d: %d bytes, want %d", window, got, tokens*tokenBytes)
+		}
+	}
 }

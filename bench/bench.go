@@ -152,7 +152,7 @@ func summarize(info cleave.Info, plan cleave.Plan, o Options, rounds []round) Re
 		DecodeTokensPerS:   median(rounds, func(r round) float64 { return r.decode.tokenRate() }),
 		BandwidthBytesPerS: median(rounds, func(r round) float64 { return r.bandwidth }),
 		DecodeBandwidthShare: median(rounds, func(r round) float64 {
-			return allRanks * r.decode.perSecond(float64(r.decode.to.stats.WeightBytes-r.decode.from.stats.WeightBytes)) / r.bandwidth
+			return allRanks * r.decode.perSecond(float64(r.decode.to.bytesRead()-r.decode.from.bytesRead())) / r.bandwidth
 		}),
 	}
 	if !onGPU(info) {

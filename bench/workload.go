@@ -18,6 +18,8 @@ type mark struct {
 	stats  cleave.Stats
 }
 
+func (m mark) bytesRead() int64 { return m.stats.WeightBytes + m.stats.CacheBytes }
+
 // A phase is the stretch between two marks.
 type phase struct{ from, to mark }
 

@@ -63,6 +63,7 @@ typedef struct {
 	// ahead_stride bytes. The tiles of a block so share the fetching of the next one.
 	const char *ahead;
 	size_t ahead_stride;
+	int past_caches; // whether what it prefetches should leave the caches once it has been read
 	// Integer formats only. Block i of the tile belongs to group (first_block + i) >> group_shift.
 	const char *grid;
 	int lane, block, first_block, group_shift;

@@ -22,7 +22,7 @@ typedef struct {
 	char *prepared;
 	size_t x_stride, prepared_stride, y_stride;
 	float *y;
-	int x_width, rows, splits;
+	int x_width, rows, splits, past_caches;
 	// For a matrix with outliers.
 	size_t term_bytes;
 	int mask_words;
@@ -153,6 +153,7 @@ static void panel_task(const void *job, int index, char *scratch) {
 		.w_stride = ck_step_bytes(expands ? CK_BF16 : format),
 		.x_stride = p->prepared_stride,
 		.y_stride = p->y_stride,
+		.past_caches = read_once && p->past_caches,
 		.block = m->block,
 		.group_shift = m->group_shift,
 		.expanded = scratch,
@@ -195,9 +196,9 @@ static void panel_task(const void *job, int index, char *scratch) {
 }
 
 void ck_matmul(ck_pool *pool, const ck_kernels *k, const ck_matrix *m, float *y, ck_shape shape, const float *x,
-               ck_shape x_shape, const int32_t *pick, void *prepared) {
+               ck_shape x_shape, const int32_t *pick, void *prepared, int past_caches) {
 	enum { TASKS_PER_THREAD = 4, LEAST_SPLIT_ROWS = 24 };
-	product p = {k, m, tiles_of(k, m), x, pick, prepared, x_shape.stride, ck_prepared_stride(k, m), shape.stride, y, x_shape.width, shape.count, 1, 0, 0};
+	product p = {k, m, tiles_of(k, m), x, pick, prepared, x_shape.stride, ck_prepared_stride(k, m), shape.stride, y, x_shape.width, shape.count, 1, past_caches, 0, 0};
 	if (m->outliers) p.term_bytes = prepared_bytes(m, CK_INPUT_INT8, m->packed_inputs), p.mask_words = mask_words(m);
 	int panels = ck_ceil_div(m->outputs, CK_PANEL), threads = ck_pool_threads(pool);
 	if (threads > 1) p.splits = ck_max(1, ck_min(ck_ceil_div(TASKS_PER_THREAD * threads, panels), p.rows / LEAST_SPLIT_ROWS));

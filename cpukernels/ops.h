@@ -103,7 +103,7 @@ void ck_unpack_codes(const ck_matrix *, int row, uint8_t *codes, float *scales, 
 size_t ck_prepared_stride(const ck_kernels *, const ck_matrix *);
 // Row i of y is the product of row pick[i] of x, or of row i without pick.
 void ck_matmul(ck_pool *, const ck_kernels *, const ck_matrix *, float *y, ck_shape, const float *x, ck_shape x_shape,
-               const int32_t *pick, void *prepared);
+               const int32_t *pick, void *prepared, int past_caches);
 
 // attention.c
 

@@ -105,6 +105,7 @@ func (p *Pool) Pack(arena *Arena, w Weights) (*Matrix, error) {
 	if len(sources) == 0 {
 		return m, nil
 	}
+	p.packedBytes += w.Bytes()
 	how := C.ck_packing{columns: C.int(w.Columns), first_column: C.int(w.FirstInput), group: C.int(w.Group), symmetric: flag(w.Symmetric), finite: flag(w.Finite)}
 	if len(w.Importance) > 0 {
 		how.importance = floats(w.Importance[:w.Columns])

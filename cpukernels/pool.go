@@ -16,6 +16,8 @@ import (
 	"fmt"
 	"time"
 	"unsafe"
+
+	"github.com/klauspost/cpuid/v2"
 )
 
 // Options configure a Pool.
@@ -37,8 +39,19 @@ type Pool struct {
 	threads *C.ck_pool
 	kernels *C.ck_kernels
 	name    string
+	// threadCount counts the caller's thread too.
+	threadCount int
 	// prepared holds the activations of a product in the form that its tiles read.
 	prepared []byte
+	// packedBytes counts all the weights that it has packed.
+	packedBytes int64
+}
+
+// streamsPastCaches reports whether decode should prefetch with the non-temporal hint, which keeps
+// code and activations in the caches. That suits only weights that no cache could hold, and is left
+// to AMD's cores: on Intel's, the hint also bypasses the L2 cache's deeper queue.
+func (p *Pool) streamsPastCaches() bool {
+	return cpuid.CPU.VendorID == cpuid.AMD && p.packedBytes > int64(cpuid.CPU.Cache.L3)*int64(p.threadCount)
 }
 
 // New starts a pool.
@@ -63,7 +76,7 @@ func start(set *kernelSet, options Options) (*Pool, error) {
 	if pool == nil {
 		return nil, fmt.Errorf("start %d threads: %w", threads, err)
 	}
-	return &Pool{threads: pool, kernels: set.table, name: set.name}, nil
+	return &Pool{threads: pool, kernels: set.table, name: set.name, threadCount: threads}, nil
 }
 
 // Kernels names the kernel set in use.

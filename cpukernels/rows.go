@@ -59,7 +59,7 @@ func (p *Pool) MatMul(y, x Rows, m *Matrix, pick []int32) {
 	}
 	aligned := &p.prepared[-uintptr(unsafe.Pointer(&p.prepared[0]))%cacheLine]
 	C.ck_matmul(p.threads, p.kernels, &m.c, y.first(y.Count, roundUp(y.Width, PanelWidth)), y.shape(),
-		x.first(x.Count, x.Width), x.shape(), ints(pick), unsafe.Pointer(aligned))
+		x.first(x.Count, x.Width), x.shape(), ints(pick), unsafe.Pointer(aligned), flag(p.streamsPastCaches()))
 }
 
 // Lookup sets row i of y to row ids[i]−firstID of m, or to zero where m has no such row.

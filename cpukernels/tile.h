@@ -30,15 +30,19 @@ INLINE void store_sums(const ck_tile *t, float_sums sums, int rows, int vectors)
 	}
 }
 
+// Only the tiles of one row spare a register for the choice.
+INLINE int fetches_past_caches(const ck_tile *t, int rows) { return rows == 1 && t->past_caches; }
+
 // Prefetches in proportion to the `bytes` of weights just read.
-INLINE const char *fetch_ahead(const char *ahead, size_t stride, int bytes) {
+INLINE const char *fetch_ahead(const char *ahead, size_t stride, int bytes, int past_caches) {
 	if (bytes < CK_LINE) {
 		__builtin_prefetch(ahead);
 		return ahead + stride * bytes / CK_LINE;
 	}
-	UNROLLED for (int i = 0; i < bytes / CK_LINE; i++) {
-		__builtin_prefetch(ahead);
-		ahead += stride;
+	if (past_caches) {
+		UNROLLED for (int i = 0; i < bytes / CK_LINE; i++, ahead += stride) __builtin_prefetch(ahead, 0, 0);
+	} else {
+		UNROLLED for (int i = 0; i < bytes / CK_LINE; i++, ahead += stride) __builtin_prefetch(ahead);
 	}
 	return ahead;
 }

@@ -26,8 +26,9 @@ INLINE void add_steps(float_sums sums, const ck_tile *t, size_t first, int steps
 	const char *w = t->w + first * t->w_stride, *x = t->x + first * 4 * parts;
 	const char *ahead = t->ahead + first * bytes * t->ahead_stride / CK_LINE;
 	const size_t w_stride = t->w_stride, x_stride = t->x_stride, ahead_stride = t->ahead_stride;
+	const int past_caches = fetches_past_caches(t, rows);
 	do {
-		ahead = fetch_ahead(ahead, ahead_stride, bytes);
+		ahead = fetch_ahead(ahead, ahead_stride, bytes, past_caches);
 		UNROLLED for (int part = 0; part < parts; part++, x += 4) {
 			vu weights[MAX_VECTORS];
 			UNROLLED for (int v = 0; v < vectors; v++) {
@@ -84,6 +85,7 @@ INLINE void bf12_tile(const ck_tile *t, int rows) {
 	const char *w = t->w, *x = t->x, *ahead = t->ahead;
 	char *to = t->expanded;
 	const size_t x_stride = t->x_stride, ahead_stride = t->ahead_stride, to_stride = t->expanded_stride;
+	const int past_caches = fetches_past_caches(t, rows);
 	const vu bases = splat_u(BOTH(t->base));
 	const ck_patch *patch = t->patch;
 	const uint32_t end = t->first_step + t->steps;
@@ -91,14 +93,14 @@ INLINE void bf12_tile(const ck_tile *t, int rows) {
 	for (;; step++, w += 3 * CK_LINE, x += 4 * PARTS(CK_BF16), to += to_stride) {
 		const uint32_t patched = patch < t->patches_end ? (uint32_t)ck_min(patch->index / STEP_WORDS, end) : end;
 		for (; step < patched; step++, w += 3 * CK_LINE, x += 4 * PARTS(CK_BF16), to += to_stride) {
-			ahead = fetch_ahead(ahead, ahead_stride, 3 * CK_LINE);
+			ahead = fetch_ahead(ahead, ahead_stride, 3 * CK_LINE, past_caches);
 			vu plain[VECTORS];
 			UNROLLED for (int v = 0; v < VECTORS; v++) add_bf16(sums, v, plain[v] = expand_bf12(w, v, bases), x, x_stride, rows);
 			if (to_stride == 0) continue;
 			UNROLLED for (int v = 0; v < VECTORS; v++) store_u(to + v * VECTOR_BYTES, plain[v]);
 		}
 		if (step == end) break;
-		ahead = fetch_ahead(ahead, ahead_stride, 3 * CK_LINE);
+		ahead = fetch_ahead(ahead, ahead_stride, 3 * CK_LINE, past_caches);
 		UNROLLED for (int v = 0; v < VECTORS; v++) store_u(to + v * VECTOR_BYTES, expand_bf12(w, v, bases));
 		for (; patch < t->patches_end && patch->index / STEP_WORDS == step; patch++) memcpy(to + patch->index % STEP_WORDS * 2, &patch->word, 2);
 		UNROLLED for (int v = 0; v < VECTORS; v++) add_bf16(sums, v, load_u(to + v * VECTOR_BYTES), x, x_stride, rows);

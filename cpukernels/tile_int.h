@@ -43,7 +43,7 @@ INLINE void int_tile(const ck_tile *t, int format, int rows, int vectors) {
 	const size_t x_stride = t->x_stride, ahead_stride = t->ahead_stride;
 	const char *w = t->w, *x = t->x, *ahead = t->ahead;
 	const size_t lane = t->lane;
-	const int block = t->block, end = t->first_block + t->steps * step_inputs / block;
+	const int past_caches = fetches_past_caches(t, rows), block = t->block, end = t->first_block + t->steps * step_inputs / block;
 
 	// The integer sums take the registers, so the float ones live in memory.
 	float_sums totals;
@@ -69,7 +69,7 @@ INLINE void int_tile(const ck_tile *t, int format, int rows, int vectors) {
 			}
 			const char *run_end = narrow ? x + RUN : block_end;
 			_Pragma("GCC unroll 1") do {
-				ahead = fetch_ahead(ahead, ahead_stride, vectors * VECTOR_BYTES);
+				ahead = fetch_ahead(ahead, ahead_stride, vectors * VECTOR_BYTES, past_caches);
 				add_inputs(run, w, x, x_stride, format, 0, rows, vectors);
 				if (format == CK_INT4) {
 					if (rows > 2) __asm__("" : "+r"(w)); // load again rather than hold the step in registers

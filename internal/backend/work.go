@@ -23,5 +23,7 @@ var KindNames = [kinds]string{"products", "attention", "activations", "norms", "
 type Work struct {
 	// WeightBytes is the memory that products have read, and Operations their multiplications and additions.
 	WeightBytes, Operations int64
+	// CacheBytes is the part of the KV cache that attention has read, once for each run.
+	CacheBytes int64
 	Time                    [kinds]time.Duration
 }

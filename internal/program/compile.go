@@ -1,7 +1,9 @@
 package program
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/cleave/cleave/autotp"
@@ -160,6 +162,10 @@ func (c *compiler) attend(step *autotp.Step) {
 	c.cacheOffset += a.PageBytes()
 	c.emitFallible(backend.Attention, func() error {
 		b.device.Attend(b.rows(y), b.rows(q), b.rows(k), b.rows(v), &a, offset)
+		for _, run := range b.step.Runs {
+			unseen := max(int(run.Position)+1-cmp.Or(a.Window, math.MaxInt), 0)
+			b.work.CacheBytes += int64(int(run.Position+run.Count)-unseen) * int64(a.PageBytes()/backend.PageTokens)
+		}
 		return b.comm.Err() // a lone rank has no collective at which to notice an abort
 	})
 }

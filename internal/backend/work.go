@@ -25,5 +25,5 @@ type Work struct {
 	WeightBytes, Operations int64
 	// CacheBytes is the part of the KV cache that attention has read, once for each run.
 	CacheBytes int64
-	Time                    [kinds]time.Duration
+	Time       [kinds]time.Duration
 }

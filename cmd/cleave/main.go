@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
-	"runtime/debug"
 	"strings"
 	"syscall"
 
@@ -17,6 +16,7 @@ import (
 
 	"github.com/cleave/cleave"
 	"github.com/cleave/cleave/internal/launch"
+	"github.com/cleave/cleave/internal/rank"
 )
 
 // usageError marks a wrong command line, which exits with status 2.
@@ -27,15 +27,6 @@ func (e usageError) Unwrap() error { return e.err }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-// version is the module's, which Go takes from the tag or the commit that it builds.
-func version() string {
-	module := ""
-	if build, ok := debug.ReadBuildInfo(); ok {
-		module = build.Main.Version
-	}
-	return fmt.Sprintf("%s, %s %s/%s", cmp.Or(module, "(devel)"), runtime.Version(), runtime.GOOS, runtime.GOARCH)
-}
-
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "cleave",
@@ -45,7 +36,7 @@ func newRootCommand() *cobra.Command {
 		Example: `  cleave generate --ranks 2 --max-new-tokens 60 "Once upon a time"
   cleave chat -m ./my-model --dtype int4
   cleave serve --port 8000`,
-		Version:       version(),
+		Version:       fmt.Sprintf("%s, %s %s/%s", rank.Version(), runtime.Version(), runtime.GOOS, runtime.GOARCH),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}

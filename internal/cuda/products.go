@@ -6,11 +6,10 @@ package cuda
 */
 import "C"
 
-import (
-	"github.com/cleave/cleave/internal/backend"
-)
+import "github.com/cleave/cleave/internal/backend"
 
-// mostStreamedRows is where a tile starts to beat streaming the weights once for every few rows.
+// mostStreamedRows is a guess, not yet timed on a GPU, at where a tile starts to beat streaming the
+// weights once for every few rows.
 const mostStreamedRows = 4 * C.STREAM_ROWS
 
 func (d *device) Lookup(y backend.Rows, table backend.Matrix, ids []int32, firstID int) {

@@ -21,7 +21,7 @@ test:
 lint: $(GOLANGCI_LINT) $(PYTHON_TOOLS)/mypy
 	go vet ./...
 	$(GOLANGCI_LINT) run
-	for source in cpukernels/*.c cpukernels/internal/*/*.c ccl/*.c internal/cuda/calls.h; do \
+	for source in cpukernels/*.c cpukernels/internal/*/*.c ccl/*.c internal/run/cuda/calls.h; do \
 		$(CC) -std=c11 -Wall -Wextra -Wno-psabi -Werror -fsyntax-only -Icpukernels $$source || exit; \
 	done
 	shellcheck $(SHELL_SCRIPTS)
@@ -37,13 +37,13 @@ check-sanitizers:
 		ASAN_OPTIONS=detect_leaks=0 go test -asan -skip HundredThousand ./cpukernels ./ccl
 
 check-races:
-	CC=$(CURDIR)/.ci/quick-cc CGO_CFLAGS=-g1 go test -race -short ./internal/engine ./internal/server
+	CC=$(CURDIR)/.ci/quick-cc CGO_CFLAGS=-g1 go test -race -short ./internal/run/engine ./internal/server
 
 # Needs an NVIDIA GPU. Without a network, it goes on with the machine's own NVRTC.
 check-gpu: build
 	-scripts/install-cuda.sh --cublas $(TOOLS)/cuda
 	./cleave report
-	CLEAVE_TEST_REAL_GPU=1 go test -count=1 -timeout 30m ./internal/cuda
+	CLEAVE_TEST_REAL_GPU=1 go test -count=1 -timeout 30m ./internal/run/cuda
 	CLEAVE_TEST_REAL_GPU=1 go test -count=1 -timeout 30m -run CUDA . ./cmd/cleave
 	for dtype in bf16 int8 int4; do ./cleave bench --device cuda --dtype $$dtype --random-weights -m $(GPU_SHAPE) || exit; done
 

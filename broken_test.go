@@ -14,7 +14,7 @@ import (
 	"unicode/utf16"
 
 	"github.com/cleave/cleave"
-	"github.com/cleave/cleave/internal/testmodel"
+	"github.com/cleave/cleave/internal/testkit/testmodel"
 )
 
 // everyKindOfFile is a model with shards, a tokenizer, generation settings and an adapter.

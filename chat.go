@@ -3,7 +3,7 @@ package cleave
 import (
 	"fmt"
 
-	"github.com/cleave/cleave/internal/chat"
+	"github.com/cleave/cleave/internal/text/chat"
 )
 
 // A Message is one turn of a conversation. See Prompt.Messages.

@@ -8,11 +8,11 @@ import (
 	"testing"
 
 	"github.com/cleave/cleave"
-	"github.com/cleave/cleave/internal/testmodel"
+	"github.com/cleave/cleave/internal/testkit/testmodel"
 )
 
 func TestAChatPromptHasOnlyTheTemplatesBOS(t *testing.T) {
-	dir := testmodel.Merge(t, "internal/tokenizer/testdata/pipelines/llama3")
+	dir := testmodel.Merge(t, "internal/text/tokenizer/testdata/pipelines/llama3")
 	if err := os.WriteFile(filepath.Join(dir, "chat_template.jinja"), []byte("{{ bos_token }}{{ messages[0].content }}"), 0o600); err != nil {
 		t.Fatal(err)
 	}

@@ -13,13 +13,13 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cleave/cleave/internal/backend"
-	"github.com/cleave/cleave/internal/cuda"
-	"github.com/cleave/cleave/internal/engine"
-	"github.com/cleave/cleave/internal/launch"
-	"github.com/cleave/cleave/internal/lora"
-	"github.com/cleave/cleave/internal/rank"
-	"github.com/cleave/cleave/internal/weights"
+	"github.com/cleave/cleave/internal/files/lora"
+	"github.com/cleave/cleave/internal/files/weights"
+	"github.com/cleave/cleave/internal/job/launch"
+	"github.com/cleave/cleave/internal/job/rank"
+	"github.com/cleave/cleave/internal/run/backend"
+	"github.com/cleave/cleave/internal/run/cuda"
+	"github.com/cleave/cleave/internal/run/engine"
 	"github.com/cleave/cleave/models/graph"
 )
 

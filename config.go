@@ -1,6 +1,6 @@
 package cleave
 
-import "github.com/cleave/cleave/internal/deepspeed"
+import "github.com/cleave/cleave/internal/job/deepspeed"
 
 // ReadDeepSpeedConfig returns the options that a DeepSpeed JSON config asks for, for training or for
 // init_inference, and the keys that do not apply. Change the options before Open to override it.

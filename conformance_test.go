@@ -9,12 +9,12 @@ import (
 
 	"github.com/cleave/cleave"
 	"github.com/cleave/cleave/cpukernels"
-	"github.com/cleave/cleave/internal/testmodel"
+	"github.com/cleave/cleave/internal/testkit/testmodel"
 )
 
 const (
 	conformanceDir   = "testdata/conformance/models/"
-	tinyTokenizerDir = "internal/tokenizer/testdata/tiny"
+	tinyTokenizerDir = "internal/text/tokenizer/testdata/tiny"
 )
 
 func open(t testing.TB, dir string, options cleave.Options) *cleave.Model {

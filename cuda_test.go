@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/cleave/cleave"
-	"github.com/cleave/cleave/internal/testcuda"
-	"github.com/cleave/cleave/internal/testmodel"
+	"github.com/cleave/cleave/internal/testkit/testcuda"
+	"github.com/cleave/cleave/internal/testkit/testmodel"
 )
 
 func TestCUDAConformance(t *testing.T) {
@@ -48,7 +48,7 @@ func TestCUDAConformanceInFewerBits(t *testing.T) {
 
 func TestCUDARunsQuantizedCheckpoints(t *testing.T) {
 	testcuda.Use(t)
-	configs, err := filepath.Glob("internal/quant/testdata/*/config.json")
+	configs, err := filepath.Glob("internal/files/quant/testdata/*/config.json")
 	if err != nil || len(configs) == 0 {
 		t.Fatal("no checkpoints", err)
 	}

@@ -7,7 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/cleave/cleave/internal/engine"
+	"github.com/cleave/cleave/internal/run/engine"
 )
 
 // Decoding says how tokens are chosen. The fields mean what they do in transformers, and a zero

@@ -15,7 +15,7 @@ import (
 
 	"github.com/cleave/cleave"
 	"github.com/cleave/cleave/cpukernels"
-	"github.com/cleave/cleave/internal/testmodel"
+	"github.com/cleave/cleave/internal/testkit/testmodel"
 )
 
 type decodingCase struct {

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cleave/cleave/internal/jsonfile"
+	"github.com/cleave/cleave/internal/files/jsonfile"
 )
 
 // defaults are a model's generation settings.

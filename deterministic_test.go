@@ -12,7 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/cleave/cleave"
-	"github.com/cleave/cleave/internal/testmodel"
+	"github.com/cleave/cleave/internal/testkit/testmodel"
 )
 
 func sameBits(a, b []float32) bool {

@@ -4,13 +4,13 @@ import (
 	"errors"
 
 	"github.com/cleave/cleave/ccl"
-	"github.com/cleave/cleave/internal/backend"
-	"github.com/cleave/cleave/internal/chat"
-	"github.com/cleave/cleave/internal/cuda"
-	"github.com/cleave/cleave/internal/engine"
-	"github.com/cleave/cleave/internal/hub"
-	"github.com/cleave/cleave/internal/rank"
-	"github.com/cleave/cleave/internal/tokenizer"
+	"github.com/cleave/cleave/internal/files/hub"
+	"github.com/cleave/cleave/internal/job/rank"
+	"github.com/cleave/cleave/internal/run/backend"
+	"github.com/cleave/cleave/internal/run/cuda"
+	"github.com/cleave/cleave/internal/run/engine"
+	"github.com/cleave/cleave/internal/text/chat"
+	"github.com/cleave/cleave/internal/text/tokenizer"
 	"github.com/cleave/cleave/models"
 )
 

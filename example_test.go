@@ -12,7 +12,7 @@ import (
 // openTiny loads a test model with random weights, whose text is nonsense.
 func openTiny() *cleave.Model {
 	model, err := cleave.Open(context.Background(), "testdata/conformance/models/llama-gqa", cleave.Options{
-		Tokenizer:    "internal/tokenizer/testdata/tiny",
+		Tokenizer:    "internal/text/tokenizer/testdata/tiny",
 		ChatTemplate: "testdata/chat/template.jinja",
 	})
 	if err != nil {

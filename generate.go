@@ -5,8 +5,8 @@ import (
 	"iter"
 	"strings"
 
-	"github.com/cleave/cleave/internal/engine"
-	"github.com/cleave/cleave/internal/tokenizer"
+	"github.com/cleave/cleave/internal/run/engine"
+	"github.com/cleave/cleave/internal/text/tokenizer"
 )
 
 // A Completion is the continuation of a prompt or, from Stream, the next piece of it.

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/cleave/cleave/internal/launch"
-	"github.com/cleave/cleave/internal/rank"
-	"github.com/cleave/cleave/internal/rendezvous"
-	"github.com/cleave/cleave/internal/weights"
+	"github.com/cleave/cleave/internal/files/weights"
+	"github.com/cleave/cleave/internal/job/launch"
+	"github.com/cleave/cleave/internal/job/rank"
+	"github.com/cleave/cleave/internal/job/rendezvous"
 )
 
 // openInJob is Open for a rank that a launcher started. The ranks meet before anything is

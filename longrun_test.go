@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/cleave/cleave"
-	"github.com/cleave/cleave/internal/testmodel"
+	"github.com/cleave/cleave/internal/testkit/testmodel"
 )
 
 func TestACachedPrefixChangesNoBit(t *testing.T) {

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/cleave/cleave/autotp"
-	"github.com/cleave/cleave/internal/rank"
-	"github.com/cleave/cleave/internal/weights"
+	"github.com/cleave/cleave/internal/files/weights"
+	"github.com/cleave/cleave/internal/job/rank"
 )
 
 // Options say how to load a model. The zero value suits most uses.

@@ -6,10 +6,10 @@ import (
 	"slices"
 
 	"github.com/cleave/cleave/autotp"
-	"github.com/cleave/cleave/internal/backend"
-	"github.com/cleave/cleave/internal/program"
-	"github.com/cleave/cleave/internal/rank"
-	"github.com/cleave/cleave/internal/topology"
+	"github.com/cleave/cleave/internal/job/rank"
+	"github.com/cleave/cleave/internal/job/topology"
+	"github.com/cleave/cleave/internal/run/backend"
+	"github.com/cleave/cleave/internal/run/program"
 	"github.com/cleave/cleave/models/graph"
 )
 

@@ -8,10 +8,10 @@ import (
 	"slices"
 
 	"github.com/cleave/cleave/cpukernels"
-	"github.com/cleave/cleave/internal/quant/export"
-	"github.com/cleave/cleave/internal/rank"
-	"github.com/cleave/cleave/internal/tokenizer"
-	"github.com/cleave/cleave/internal/topology"
+	"github.com/cleave/cleave/internal/files/export"
+	"github.com/cleave/cleave/internal/job/rank"
+	"github.com/cleave/cleave/internal/job/topology"
+	"github.com/cleave/cleave/internal/text/tokenizer"
 )
 
 // Quantize writes a model and its tokenizer to dir as a compressed-tensors checkpoint, which

@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/cleave/cleave"
-	"github.com/cleave/cleave/internal/checkpoint"
-	"github.com/cleave/cleave/internal/testmodel"
+	"github.com/cleave/cleave/internal/files/checkpoint"
+	"github.com/cleave/cleave/internal/testkit/testmodel"
 )
 
 func scoreOnce(t *testing.T, dir string, options cleave.Options, ids []int) []float32 {

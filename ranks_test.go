@@ -14,8 +14,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/cleave/cleave"
-	"github.com/cleave/cleave/internal/checkpoint"
-	"github.com/cleave/cleave/internal/testmodel"
+	"github.com/cleave/cleave/internal/files/checkpoint"
+	"github.com/cleave/cleave/internal/testkit/testmodel"
 )
 
 // drawConfig covers each way in which tensors are laid out and cut.

@@ -7,9 +7,9 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/cleave/cleave/internal/checkpoint"
-	"github.com/cleave/cleave/internal/hub"
-	"github.com/cleave/cleave/internal/weights"
+	"github.com/cleave/cleave/internal/files/checkpoint"
+	"github.com/cleave/cleave/internal/files/hub"
+	"github.com/cleave/cleave/internal/files/weights"
 )
 
 // A repository is a model's files, in a folder or on the Hub.

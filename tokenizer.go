@@ -7,8 +7,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/cleave/cleave/internal/chat"
-	"github.com/cleave/cleave/internal/tokenizer"
+	"github.com/cleave/cleave/internal/text/chat"
+	"github.com/cleave/cleave/internal/text/tokenizer"
 )
 
 // A Tokenizer turns text into token ids and back. It is safe for concurrent use.

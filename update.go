@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 
-	"github.com/cleave/cleave/internal/rank"
+	"github.com/cleave/cleave/internal/job/rank"
 )
 
 // Update replaces the weights that the checkpoint in a folder has, which may be any of the model's.

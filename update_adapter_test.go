@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/cleave/cleave"
-	"github.com/cleave/cleave/internal/checkpoint"
-	"github.com/cleave/cleave/internal/testmodel"
+	"github.com/cleave/cleave/internal/files/checkpoint"
+	"github.com/cleave/cleave/internal/testkit/testmodel"
 )
 
 const adaptersDir = "testdata/adapters/"

@@ -13,8 +13,8 @@ import (
 	"testing"
 
 	"github.com/cleave/cleave"
-	"github.com/cleave/cleave/internal/checkpoint"
-	"github.com/cleave/cleave/internal/testmodel"
+	"github.com/cleave/cleave/internal/files/checkpoint"
+	"github.com/cleave/cleave/internal/testkit/testmodel"
 )
 
 // tensors are dense, and in the Go heap.

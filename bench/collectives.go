@@ -9,8 +9,8 @@ import (
 
 	"github.com/cleave/cleave"
 	"github.com/cleave/cleave/autotp"
-	"github.com/cleave/cleave/internal/launch"
-	"github.com/cleave/cleave/internal/rank"
+	"github.com/cleave/cleave/internal/job/launch"
+	"github.com/cleave/cleave/internal/job/rank"
 )
 
 // A Latency is the median time of an fp32 all-reduce.

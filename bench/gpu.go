@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"runtime"
 
-	"github.com/cleave/cleave/internal/cuda"
+	"github.com/cleave/cleave/internal/run/cuda"
 )
 
 // gpuLimits measures rank 0's GPU. It has no arithmetic peak, as that depends on what cuBLAS does.

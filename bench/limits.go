@@ -9,9 +9,9 @@ import (
 
 	"github.com/cleave/cleave"
 	"github.com/cleave/cleave/cpukernels"
-	"github.com/cleave/cleave/internal/launch"
-	"github.com/cleave/cleave/internal/rank"
-	"github.com/cleave/cleave/internal/topology"
+	"github.com/cleave/cleave/internal/job/launch"
+	"github.com/cleave/cleave/internal/job/rank"
+	"github.com/cleave/cleave/internal/job/topology"
 )
 
 // probeTime is how long a limit is measured for.

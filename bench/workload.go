@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/cleave/cleave"
-	"github.com/cleave/cleave/internal/backend"
-	"github.com/cleave/cleave/internal/engine"
+	"github.com/cleave/cleave/internal/run/backend"
+	"github.com/cleave/cleave/internal/run/engine"
 )
 
 // A mark is how far a run had come at some moment.

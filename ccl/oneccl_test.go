@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/cleave/cleave/ccl"
-	"github.com/cleave/cleave/internal/testoneccl"
-	"github.com/cleave/cleave/internal/topology"
+	"github.com/cleave/cleave/internal/job/topology"
+	"github.com/cleave/cleave/internal/testkit/testoneccl"
 )
 
 // rankVariable makes the test binary a rank: it has the scenario, the rank and the size.

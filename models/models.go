@@ -10,7 +10,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/cleave/cleave/internal/jsonfile"
+	"github.com/cleave/cleave/internal/files/jsonfile"
 	"github.com/cleave/cleave/models/graph"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/cleave/cleave/internal/jsonfile"
+	"github.com/cleave/cleave/internal/files/jsonfile"
 	"github.com/cleave/cleave/models"
 	"github.com/cleave/cleave/models/graph"
 )

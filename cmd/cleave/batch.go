@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cleave/cleave"
-	"github.com/cleave/cleave/internal/prompts"
+	"github.com/cleave/cleave/internal/text/prompts"
 )
 
 func addBatchFlag(command *cobra.Command) *int {

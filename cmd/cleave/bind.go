@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cleave/cleave/internal/launch"
-	"github.com/cleave/cleave/internal/topology"
+	"github.com/cleave/cleave/internal/job/launch"
+	"github.com/cleave/cleave/internal/job/topology"
 )
 
 type bindFlags struct {

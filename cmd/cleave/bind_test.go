@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/cleave/cleave/internal/topology"
+	"github.com/cleave/cleave/internal/job/topology"
 )
 
 func TestBindFormats(t *testing.T) {

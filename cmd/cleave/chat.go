@@ -15,8 +15,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cleave/cleave"
-	"github.com/cleave/cleave/internal/prompts"
 	"github.com/cleave/cleave/internal/server"
+	"github.com/cleave/cleave/internal/text/prompts"
 )
 
 const stopHelp = "Ctrl-C stops a reply. "

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/cleave/cleave"
-	"github.com/cleave/cleave/internal/testmodel"
+	"github.com/cleave/cleave/internal/testkit/testmodel"
 )
 
 func withChatModel(args ...string) []string {

@@ -13,9 +13,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cleave/cleave/internal/launch/testhosts"
-	"github.com/cleave/cleave/internal/testmodel"
-	"github.com/cleave/cleave/internal/testoneccl"
+	"github.com/cleave/cleave/internal/testkit/testhosts"
+	"github.com/cleave/cleave/internal/testkit/testmodel"
+	"github.com/cleave/cleave/internal/testkit/testoneccl"
 )
 
 // A cluster is some hosts that have cleave and oneCCL.

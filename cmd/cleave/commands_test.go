@@ -11,7 +11,7 @@ import (
 
 	"github.com/cleave/cleave"
 	"github.com/cleave/cleave/bench"
-	"github.com/cleave/cleave/internal/testmodel"
+	"github.com/cleave/cleave/internal/testkit/testmodel"
 )
 
 func jsonLines[T any](t *testing.T, output string) []T {

@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/cleave/cleave/bench"
-	"github.com/cleave/cleave/internal/testcuda"
-	"github.com/cleave/cleave/internal/testmodel"
+	"github.com/cleave/cleave/internal/testkit/testcuda"
+	"github.com/cleave/cleave/internal/testkit/testmodel"
 )
 
 func TestCUDAInRankProcesses(t *testing.T) {

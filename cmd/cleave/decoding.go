@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/cleave/cleave"
-	"github.com/cleave/cleave/internal/prompts"
+	"github.com/cleave/cleave/internal/text/prompts"
 )
 
 func addDecodingFlags(flags *pflag.FlagSet, d *cleave.Decoding) {

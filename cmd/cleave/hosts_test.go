@@ -11,10 +11,10 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/cleave/cleave/internal/launch/testhosts"
-	"github.com/cleave/cleave/internal/testmodel"
-	"github.com/cleave/cleave/internal/testoneccl"
-	"github.com/cleave/cleave/internal/topology"
+	"github.com/cleave/cleave/internal/job/topology"
+	"github.com/cleave/cleave/internal/testkit/testhosts"
+	"github.com/cleave/cleave/internal/testkit/testmodel"
+	"github.com/cleave/cleave/internal/testkit/testoneccl"
 )
 
 func TestOneCCLGivesTheReferenceTokens(t *testing.T) {

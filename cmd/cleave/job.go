@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cleave/cleave"
-	"github.com/cleave/cleave/internal/launch"
+	"github.com/cleave/cleave/internal/job/launch"
 )
 
 // leaderOnly are the commands that run no model. In a launched job, rank 0 runs them for everyone.

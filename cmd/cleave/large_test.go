@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/cleave/cleave"
-	"github.com/cleave/cleave/internal/testmodel"
+	"github.com/cleave/cleave/internal/testkit/testmodel"
 )
 
 // A token sees 12 back in each of this model's 2 layers, and RoPE is relative, so the reference holds

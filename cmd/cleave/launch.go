@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cleave/cleave/internal/launch"
-	"github.com/cleave/cleave/internal/topology"
+	"github.com/cleave/cleave/internal/job/launch"
+	"github.com/cleave/cleave/internal/job/topology"
 )
 
 // defaultHostfile is DeepSpeed's, used if it exists.

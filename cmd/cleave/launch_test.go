@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cleave/cleave/internal/launch"
+	"github.com/cleave/cleave/internal/job/launch"
 )
 
 func resolveLaunch(t *testing.T, line string) launch.Config {

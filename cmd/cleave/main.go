@@ -15,8 +15,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cleave/cleave"
-	"github.com/cleave/cleave/internal/launch"
-	"github.com/cleave/cleave/internal/rank"
+	"github.com/cleave/cleave/internal/job/launch"
+	"github.com/cleave/cleave/internal/job/rank"
 )
 
 // usageError marks a wrong command line, which exits with status 2.

@@ -19,7 +19,7 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-const tinyTokenizer = "../../internal/tokenizer/testdata/tiny"
+const tinyTokenizer = "../../internal/text/tokenizer/testdata/tiny"
 
 func tinyModel(name string) string { return filepath.Join("../../testdata/conformance/models", name) }
 

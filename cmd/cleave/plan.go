@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cleave/cleave"
-	"github.com/cleave/cleave/internal/topology"
+	"github.com/cleave/cleave/internal/job/topology"
 )
 
 func newPlanCommand() *cobra.Command {

@@ -16,9 +16,9 @@ import (
 
 	"github.com/cleave/cleave/ccl"
 	"github.com/cleave/cleave/cpukernels"
-	"github.com/cleave/cleave/internal/cuda"
-	"github.com/cleave/cleave/internal/rank"
-	"github.com/cleave/cleave/internal/topology"
+	"github.com/cleave/cleave/internal/job/rank"
+	"github.com/cleave/cleave/internal/job/topology"
+	"github.com/cleave/cleave/internal/run/cuda"
 )
 
 // A report has what cleave finds on this host.

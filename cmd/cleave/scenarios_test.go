@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/cleave/cleave"
-	"github.com/cleave/cleave/internal/testmodel"
+	"github.com/cleave/cleave/internal/testkit/testmodel"
 )
 
 // These are four jobs that DeepSpeed's users reported as broken, on tiny checkpoints of the same layouts.

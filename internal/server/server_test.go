@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/cleave/cleave"
-	"github.com/cleave/cleave/internal/testmodel"
+	"github.com/cleave/cleave/internal/testkit/testmodel"
 )
 
 const (
@@ -39,7 +39,7 @@ type fixture struct {
 
 func start(t testing.TB, change func(*Options)) *fixture {
 	model, err := cleave.Open(t.Context(), modelDir, cleave.Options{
-		DType: "fp32", Threads: 1, Tokenizer: "../tokenizer/testdata/tiny", ChatTemplate: "../../testdata/chat/template.jinja",
+		DType: "fp32", Threads: 1, Tokenizer: "../text/tokenizer/testdata/tiny", ChatTemplate: "../../testdata/chat/template.jinja",
 	})
 	if err != nil {
 		t.Fatal(err)

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/cleave/cleave/internal/testmodel"
+	"github.com/cleave/cleave/internal/testkit/testmodel"
 )
 
 const (

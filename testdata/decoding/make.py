@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 HERE = Path(__file__).parent
 MODEL = HERE / "../conformance/models/llama-gqa"
-TOKENIZER = HERE / "../../internal/tokenizer/testdata/tiny"
+TOKENIZER = HERE / "../../internal/text/tokenizer/testdata/tiny"
 SAMPLING: list[dict[str, Any]] = [
     {},
     {"top_k": 0},

@@ -1,0 +1,209 @@
+// Package export writes a model as a compressed-tensors checkpoint that transformers loads too.
+package export
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/files/jsonfile"
+	"github.com/cleave/cleave/internal/files/quant"
+	"github.com/cleave/cleave/internal/files/weights"
+	"github.com/cleave/cleave/models/graph"
+)
+
+// A Job is one checkpoint to write. All its fields but Files are required.
+type Job struct {
+	// From is the model's folder, and To a folder that is missing or empty.
+	From, To string
+	// Precision is int8 or int4.
+	Precision weights.Precision
+	// Files has, by name, the path of each file to copy.
+	Files    map[string]string
+	Pool     *cpukernels.Pool
+	Progress func(done, total int64)
+	Warn     func(message string)
+}
+
+// Run writes the checkpoint, one matrix at a time. Nothing appears in To unless all of it does.
+func (j Job) Run(ctx context.Context) error {
+	out, err := newFolder(j.To)
+	if err != nil {
+		return err
+	}
+	defer out.close()
+	model, err := j.open()
+	if err != nil {
+		return err
+	}
+	defer model.Close()
+	var config map[string]json.RawMessage
+	if err := jsonfile.Read(filepath.Join(j.From, "config.json"), &config); err != nil {
+		return err
+	}
+	p, err := newPlan(model, j.Precision, string(config["model_type"]) == `"falcon"`)
+	if err != nil {
+		return err
+	}
+	for _, name := range slices.Sorted(maps.Keys(j.Files)) {
+		if err := out.add(name, func(w io.Writer) error { return copyFile(w, j.Files[name]) }); err != nil {
+			return err
+		}
+	}
+	if err := out.add("model.safetensors", func(w io.Writer) error { return j.writeWeights(ctx, w, model, p) }); err != nil {
+		return err
+	}
+	// Last, so that the folder is no model until it is whole.
+	if err := out.add("config.json", func(w io.Writer) error { return writeConfig(w, config, p) }); err != nil {
+		return err
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return out.commit()
+}
+
+// open makes the grid symmetric for a model with experts, whose zero points transformers drops.
+func (j *Job) open() (*weights.Model, error) {
+	described, err := weights.Describe(j.From, j.Precision)
+	if err != nil {
+		return nil, err
+	}
+	hasExperts := slices.ContainsFunc(described.Graph.Nodes, func(node *graph.Node) bool {
+		_, ok := node.Op.(graph.Experts)
+		return ok
+	})
+	if hasExperts && !j.Precision.Symmetric {
+		j.Precision.Symmetric = true
+		j.Warn("quantizing symmetrically, because transformers cannot load experts with zero points")
+	}
+	model, err := weights.Open(j.From, j.Precision)
+	if err != nil {
+		return nil, err
+	}
+	extra, err := model.Check()
+	if err != nil {
+		model.Close()
+		return nil, err
+	}
+	if len(extra) > 0 {
+		j.Warn("leaving out tensors that the model does not use: " + strings.Join(extra[:min(len(extra), 8)], ", "))
+	}
+	return model, nil
+}
+
+func copyFile(w io.Writer, path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	_, err = io.Copy(w, file)
+	return err
+}
+
+func writeConfig(w io.Writer, original map[string]json.RawMessage, p *plan) error {
+	config := map[string]any{}
+	for key, value := range original {
+		config[key] = value
+	}
+	config["quantization_config"], config["tie_word_embeddings"] = p.config, p.tied
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(config)
+}
+
+// A plan says how each tensor is stored.
+type plan struct {
+	weights []weights.Weight
+	// groups has the stored group size of each tensor that is stored as codes.
+	groups map[string]int
+	config quant.Compressed
+	tied   bool
+}
+
+// newPlan keeps to what transformers loads:
+//   - A group size has to divide the width, so a smaller one is stored where it does not.
+//   - Embeddings, and a head tied to one, have to be floats.
+//   - Conv1D and Falcon's layers can only be expanded as they are read, all by one scheme.
+func newPlan(model *weights.Model, precision weights.Precision, falcon bool) (*plan, error) {
+	list, err := model.List()
+	if err != nil {
+		return nil, err
+	}
+	p := &plan{weights: list, groups: map[string]int{}, config: quant.Compressed{
+		Method: "compressed-tensors", Format: "pack-quantized", Status: "compressed", Groups: map[string]quant.Group{}, Ignore: []string{},
+		Recipe: &quant.Recipe{DType: precision.DType, GroupSize: precision.GroupSize, Symmetric: precision.Symmetric, Grids: map[string]int{}},
+	}}
+	conv := slices.ContainsFunc(list, func(w weights.Weight) bool { return w.Transposed })
+	p.config.Dequantize = conv || falcon
+	var layers, values, heads []weights.Weight
+	for _, w := range list {
+		switch kind := w.Module.Kind; {
+		case w.Width == 0 || kind == quant.Embedding:
+		case w.Role == weights.Values && !p.config.Dequantize:
+			values = append(values, w)
+		case w.Role == weights.Layer && w.Transposed == conv:
+			layers = append(layers, w)
+		case kind == quant.Head && !p.config.Dequantize:
+			heads = append(heads, w)
+		default:
+			p.config.Ignore = append(p.config.Ignore, w.Module.Name)
+		}
+	}
+	for _, node := range model.Graph.Nodes {
+		if op, ok := node.Op.(graph.Linear); ok && op.Copy != "" {
+			p.tied, p.config.Ignore = true, append(p.config.Ignore, headNames(strings.TrimSuffix(op.Copy, ".weight"))...)
+		}
+	}
+	if len(layers) == 0 {
+		return nil, fmt.Errorf("the model has no layers to quantize")
+	}
+	if conv {
+		p.config.Format = "int-quantized"
+		p.addGroup(model, layers, "Conv1D")
+	} else {
+		p.addGroup(model, layers, "Linear")
+	}
+	var valueNames []string
+	for _, w := range values {
+		valueNames = append(valueNames, w.Module.Name)
+	}
+	if len(values) > 0 {
+		p.addGroup(model, values, valueNames...)
+	}
+	for _, head := range heads {
+		p.addGroup(model, []weights.Weight{head}, headNames(head.Module.Name)...)
+	}
+	return p, nil
+}
+
+// headNames adds the name that transformers 5 gives GPT-NeoX's head.
+func headNames(stored string) []string { return slices.Compact([]string{stored, "lm_head"}) }
+
+func (p *plan) addGroup(model *weights.Model, members []weights.Weight, targets ...string) {
+	layout := model.Layout(matrixOf(members[0]))
+	size := layout.Group
+	for _, w := range members {
+		for w.Width%size != 0 {
+			size /= 2
+		}
+	}
+	for _, w := range members {
+		p.groups[w.Tensor] = size
+	}
+	grid := &quant.Arguments{Bits: bitsOf(layout.Format), Type: "int", Symmetric: &p.config.Recipe.Symmetric, Strategy: "group", GroupSize: size}
+	if members[0].Transposed {
+		grid.Strategy, grid.GroupSize, grid.Block = "block", 0, []int{size, 1}
+	}
+	name := fmt.Sprint("group_", len(p.config.Groups))
+	p.config.Groups[name], p.config.Recipe.Grids[name] = quant.Group{Targets: targets, Format: p.config.Format, Weights: grid}, layout.Group
+}

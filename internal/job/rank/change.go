@@ -1,0 +1,115 @@
+package rank
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/cleave/cleave/internal/job/rendezvous"
+	"github.com/cleave/cleave/internal/run/backend"
+	"github.com/cleave/cleave/internal/run/program"
+)
+
+// ErrBadUpdate marks a change that some rank refused. Every rank goes on with the weights it had.
+var ErrBadUpdate = errors.New("the update was refused")
+
+// A Change names new weights for the running ranks.
+type Change struct {
+	// Dir is a checkpoint folder or, with Adapter, a LoRA adapter's. No folder unloads the adapter.
+	Dir     string
+	Adapter bool
+}
+
+// Change makes a change on all ranks or on none. Any error but ErrBadUpdate has ended the job.
+func (l *Leader) Change(c Change) error {
+	err := l.wake()
+	if err == nil {
+		err = l.wire.shareStep(l.comm, &backend.Step{}) // an empty step announces a change
+	}
+	if err == nil {
+		err = l.change(c)
+	}
+	if err != nil && !errors.Is(err, ErrBadUpdate) {
+		return l.fail(err)
+	}
+	return err
+}
+
+// followChange does a follower's part. A refusal is the leader's to report.
+func (m *member) followChange() error {
+	if err := m.change(Change{}); !errors.Is(err, ErrBadUpdate) {
+		return err
+	}
+	return nil
+}
+
+// change carries out the leader's change. The ranks talk through the group, whose waits have no
+// limit, as one may take much longer to pack than another.
+func (m *member) change(own Change) error {
+	all, err := rendezvous.Exchange(m.group, own)
+	if err != nil {
+		return err
+	}
+	c, open := all[0], m.program.OpenUpdate
+	if c.Adapter {
+		open = m.program.OpenAdapter
+	}
+	var digest string
+	staged, err := open(c.Dir)
+	if err == nil {
+		defer staged.Close()
+		digest, err = m.digest(c)
+	}
+	if err := m.vote(err, digest); err != nil {
+		return err
+	}
+	if _, err = m.pagesBeside(program.Memory{Weights: staged.Bytes()}); err == nil { // the old weights stay until the commit
+		err = staged.Prepare()
+	}
+	if err := m.vote(err, ""); err != nil {
+		return err
+	}
+	staged.Commit()
+	return nil
+}
+
+// digest tells a change's files from other ones under the same path on another host.
+func (m *member) digest(c Change) (digests string, err error) {
+	if len(m.group.Hosts()) == 1 || c.Dir == "" {
+		return "", nil
+	}
+	if !c.Adapter {
+		return digestWeights(c.Dir)
+	}
+	for _, name := range []string{"adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"} {
+		if digest, err := digestFile(filepath.Join(c.Dir, name)); err == nil { // the adapter has been read, so others are absent
+			digests += digest
+		}
+	}
+	return digests, nil
+}
+
+// vote returns ErrBadUpdate on every rank if any has an error, or has other files than rank 0.
+func (m *member) vote(own error, digest string) error {
+	type ballot struct{ Refusal, Digest string }
+	cast := ballot{Digest: digest}
+	if own != nil {
+		cast.Refusal = fmt.Sprintf("%.2000s", own)
+	}
+	ballots, err := rendezvous.Exchange(m.group, cast)
+	if err = cmp.Or(err, m.comm.Err()); err != nil {
+		return err
+	}
+	if own != nil {
+		return fmt.Errorf("%w: %w", ErrBadUpdate, own)
+	}
+	if at := slices.IndexFunc(ballots, func(b ballot) bool { return b.Refusal != "" }); at >= 0 {
+		return fmt.Errorf("%w: %v: %s", ErrBadUpdate, m.group.Peers[at], ballots[at].Refusal)
+	}
+	if at := slices.IndexFunc(ballots, func(b ballot) bool { return b != ballots[0] }); at >= 0 {
+		return fmt.Errorf("%w: %v has other files in that folder than %v", ErrBadUpdate, m.group.Peers[at], m.group.Peers[0])
+	}
+	return nil
+}

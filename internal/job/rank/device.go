@@ -1,0 +1,57 @@
+package rank
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/job/rendezvous"
+	"github.com/cleave/cleave/internal/job/topology"
+	"github.com/cleave/cleave/internal/run/cpu"
+	"github.com/cleave/cleave/internal/run/cuda"
+)
+
+// The values of Settings.Device.
+const (
+	DeviceCPU  = "cpu"
+	DeviceCUDA = "cuda"
+)
+
+// DefaultRanks is one for each NUMA node, or a single GPU: sums between GPUs go by way of the host, so
+// a second one gives memory rather than speed.
+func DefaultRanks(machine *topology.Machine, device string) int {
+	if device == DeviceCUDA {
+		return 1
+	}
+	return machine.DefaultRanks()
+}
+
+// startDevice starts the rank's threads, which pack its weights on either device, and opens that.
+func (m *member) startDevice(options Options) (err error) {
+	// The GPU comes first, or the driver's threads would be bound to this thread's core.
+	if options.Device == DeviceCUDA {
+		if m.gpu, err = cuda.Open(slices.Index(m.group.Local(), m.Rank())); err != nil {
+			return err
+		}
+	}
+	if m.pool, err = m.places[m.Rank()].StartPool(options.Kernels, options.Warn); err != nil {
+		return err
+	}
+	if m.gpu == nil {
+		m.device = cpu.New(m.pool)
+	} else if m.device, err = m.gpu.Device(cuda.Options{Pool: m.pool, Deterministic: options.Deterministic, FP32: m.model.Format() == cpukernels.F32}); err != nil {
+		return err
+	}
+	return m.agreeOnKernels(options.Deterministic)
+}
+
+// agreeOnKernels returns once every rank has its device, and so has taken what that costs of memory.
+func (m *member) agreeOnKernels(deterministic bool) error {
+	sets, err := rendezvous.Exchange(m.group, m.device.Kernels())
+	for rank, set := range sets {
+		if deterministic && set != sets[0] {
+			return fmt.Errorf("a deterministic run needs one kernel set: %v has %s, and %v has %s", m.group.Peers[rank], set, m.group.Peers[0], sets[0])
+		}
+	}
+	return err
+}

@@ -1,0 +1,116 @@
+package rank
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/job/rendezvous"
+	"github.com/cleave/cleave/internal/job/topology"
+	"github.com/cleave/cleave/internal/run/backend"
+	"github.com/cleave/cleave/models/graph"
+)
+
+// Info describes a loaded model.
+type Info struct {
+	Graph   *graph.Graph
+	Places  []Place
+	Pages   int
+	Kernels string
+	DType   string
+	Format  cpukernels.Format
+}
+
+// A Leader is rank 0 and its hold on the others. But for Abort and Context, it belongs to the
+// goroutine that started it, which has to stay locked to its thread and to end without unlocking it.
+type Leader struct {
+	member
+	Info Info
+}
+
+// Start loads a model on all ranks.
+func Start(ctx context.Context, options Options) (_ *Leader, err error) {
+	model, err := options.open()
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			model.Close()
+		}
+	}()
+	extra, err := model.Check()
+	if err != nil {
+		return nil, err
+	}
+	if len(extra) > 0 {
+		options.Warn("tensors that the model does not use: " + strings.Join(extra[:min(len(extra), 8)], ", "))
+	}
+	l := &Leader{member: member{model: model}}
+	if l.Job, err = (orders{Options: options}).job(ctx); err != nil {
+		return nil, err
+	}
+	defer context.AfterFunc(ctx, func() { _ = l.Fail(context.Cause(ctx)) })()
+	if err := l.load(options); err != nil {
+		defer l.close()
+		if err = l.fail(err); errors.Is(err, context.Cause(ctx)) {
+			return nil, context.Cause(ctx) // without the rank's name, which was added for the others
+		}
+		return nil, err
+	}
+	l.Info = Info{model.Graph, l.places, l.pages, l.device.Kernels(), model.DType(), model.Format()}
+	return l, nil
+}
+
+// job returns the launcher's job, or starts one.
+func (o orders) job(ctx context.Context) (*Job, error) {
+	if o.Job != nil {
+		return o.Job, nil
+	}
+	if o.Ranks == 0 {
+		machine, err := topology.Read()
+		if err != nil {
+			return nil, err
+		}
+		o.Ranks = DefaultRanks(machine, o.Device)
+	}
+	if err := o.checkComm(); err != nil {
+		return nil, err
+	}
+	return startJob(ctx, o)
+}
+
+// Run computes a step on all ranks and returns the wanted logits, valid until the next step.
+func (l *Leader) Run(step *backend.Step) (logits cpukernels.Rows, err error) {
+	if err = l.wake(); err == nil {
+		err = l.wire.shareStep(l.comm, step)
+	}
+	if err == nil {
+		logits, err = l.program.Run(step)
+	}
+	if err != nil {
+		return cpukernels.Rows{}, l.fail(err)
+	}
+	return logits, nil
+}
+
+// LogSumExp returns the largest of x and log Σ exp(x).
+func (l *Leader) LogSumExp(x []float32) (largest float32, logSum float64) { return l.pool.LogSumExp(x) }
+
+// Work returns what the steps so far have cost rank 0.
+func (l *Leader) Work() backend.Work { return l.program.Work() }
+
+// Abort ends the job in good order, and with it the running step. Any goroutine may call it.
+func (l *Leader) Abort(error) {
+	if len(l.networked) == 0 {
+		l.group.End(rendezvous.ErrClosed)
+		return
+	}
+	// A call to oneCCL that is cut short never gives its thread back, so the step gets time to finish.
+	time.AfterFunc(exitGrace, func() { l.group.End(rendezvous.ErrClosed) })
+}
+
+// Close ends every rank and frees the model.
+func (l *Leader) Close() { l.close() }

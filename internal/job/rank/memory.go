@@ -1,0 +1,80 @@
+package rank
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/job/rendezvous"
+	"github.com/cleave/cleave/internal/run/backend"
+	"github.com/cleave/cleave/internal/run/cuda"
+	"github.com/cleave/cleave/internal/run/program"
+)
+
+// A budget is what a rank needs, and what it found free before any rank began to load.
+type budget struct {
+	Need  program.Memory
+	Rooms []room
+}
+
+// A room is a host's, a NUMA node's or a GPU's memory. The ranks of a host that give it one name share it.
+type room struct {
+	Name              string
+	Free              int64
+	LimitedBy, Advice string
+}
+
+// pagesBeside returns how many pages of KV cache fit beside the weights that the ranks are about to
+// pack. They are only reserved: a page takes memory when a sequence first reaches it.
+func (m *member) pagesBeside(need program.Memory) (int, error) {
+	own := budget{Need: need}
+	if m.gpu != nil {
+		free, err := m.gpu.FreeMemory()
+		if err != nil {
+			return 0, err
+		}
+		own.Rooms = []room{{m.gpu.UUID, free, m.gpu.String(), "; " + cuda.MemoryAdvice}}
+	} else {
+		if m.model.Format() == cpukernels.BF16 {
+			own.Need.Weights = own.Need.Weights / 4 * 3
+		}
+		for _, node := range slices.Compact([]int{-1, m.places[m.Rank()].Node}) { // -1 is the whole host
+			r := room{Name: fmt.Sprint("node ", node)}
+			r.Free, r.LimitedBy = m.machine.FreeMemory(node)
+			own.Rooms = append(own.Rooms, r)
+		}
+	}
+	budgets, err := rendezvous.Exchange(m.group, own)
+	if err != nil {
+		return 0, err
+	}
+	return fitPages(budgets, m.group.Peers, m.model.DType())
+}
+
+// fitPages holds the ranks to the rooms that they share.
+func fitPages(budgets []budget, peers []rendezvous.Peer, dtype string) (int, error) {
+	const (
+		cacheShare = 0.8
+		maxPages   = 1 << 16
+		maxBytes   = 1 << 40
+	)
+	type place struct{ host, room string }
+	needs := map[place]program.Memory{}
+	for rank, b := range budgets {
+		for _, r := range b.Rooms {
+			p := place{peers[rank].Domain, r.Name}
+			needs[p] = program.Memory{Weights: needs[p].Weights + b.Need.Weights, Page: needs[p].Page + b.Need.Page}
+		}
+	}
+	pages := int64(maxPages)
+	for rank, b := range budgets {
+		for _, r := range b.Rooms {
+			need := needs[place{peers[rank].Domain, r.Name}]
+			if need.Weights+need.Page > r.Free {
+				return 0, fmt.Errorf("%w: the model needs %d bytes in %s and %s has %d free (%v)%s", backend.ErrMemory, need.Weights+need.Page, dtype, r.LimitedBy, r.Free, peers[rank], r.Advice)
+			}
+			pages = min(pages, int64(cacheShare*float64(min(r.Free-need.Weights, maxBytes)))/max(need.Page, 1))
+		}
+	}
+	return int(max(pages, 1)), nil
+}

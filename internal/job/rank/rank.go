@@ -1,0 +1,174 @@
+// Package rank starts the ranks of a model and keeps them in step. Rank 0 leads: it sends each
+// step, and the others follow until the job is closed or fails.
+package rank
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cleave/cleave/autotp"
+	"github.com/cleave/cleave/ccl"
+	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/files/weights"
+	"github.com/cleave/cleave/internal/job/rendezvous"
+	"github.com/cleave/cleave/internal/job/topology"
+	"github.com/cleave/cleave/internal/run/backend"
+	"github.com/cleave/cleave/internal/run/cuda"
+	"github.com/cleave/cleave/internal/run/program"
+)
+
+// Settings have to be the same on every rank, but for Dir. Their JSON names appear in messages.
+type Settings struct {
+	Dir           string            `json:"dir"`
+	RandomWeights bool              `json:"random-weights"`
+	Precision     weights.Precision `json:"precision"`
+	Device        string            `json:"device"`
+	Kernels       string            `json:"kernels"`
+	Deterministic bool              `json:"deterministic"`
+	// Comm is CommAuto, CommShm or CommOneCCL.
+	Comm string `json:"comm"`
+}
+
+func (s Settings) open() (*weights.Model, error) {
+	if s.RandomWeights {
+		return weights.Describe(s.Dir, s.Precision)
+	}
+	return weights.Open(s.Dir, s.Precision)
+}
+
+// Hooks tell the user what is going on. Warn is required.
+type Hooks struct {
+	Progress func(done, total int64)
+	Warn     func(message string)
+}
+
+// Options say which ranks to start, and what they load.
+type Options struct {
+	Settings
+	Hooks `json:"-"`
+	// Ranks and Threads of 0 follow the machine.
+	Ranks, Threads int
+	// Timeout is how long a rank may be absent or silent.
+	Timeout time.Duration
+	// Command, if set, runs FollowParent in a new process.
+	Command []string
+	// Job, if set, has the ranks, and none are started.
+	Job *Job `json:"-"`
+}
+
+// A member is what every rank has, the leader too. It belongs to one goroutine, which has to stay
+// locked to its thread and to end without unlocking it.
+type member struct {
+	*Job
+	// model stays open for updates, which may have to pack some of its tensors again.
+	model   *weights.Model
+	machine *topology.Machine
+	// places is by rank.
+	places []Place
+	pages  int
+	comm   *ccl.Comm
+	// networked lists the ranks that use oneCCL.
+	networked []int
+	pool      *cpukernels.Pool
+	// gpu is nil on a CPU.
+	gpu     *cuda.GPU
+	device  backend.Device
+	program *program.Program
+	wire    wire
+}
+
+// load agrees with the other ranks, packs this rank's slices and waits until every rank has.
+func (m *member) load(options Options) error {
+	if err := m.agree(options.Settings); err != nil {
+		return err
+	}
+	plan, err := autotp.Derive(m.model.Graph, autotp.Options{Ranks: len(m.group.Peers), Deterministic: options.Deterministic})
+	if err != nil {
+		return err
+	}
+	if m.machine, err = m.place(options.Threads); err != nil {
+		return err
+	}
+	if err := m.startDevice(options); err != nil {
+		return err
+	}
+	need := program.Measure(m.model, plan, m.Rank())
+	if m.pages, err = m.pagesBeside(need); err != nil {
+		return fmt.Errorf("%s: %w", options.Dir, err)
+	}
+	if err := m.connect(options.Comm, options.Timeout, false); err != nil {
+		return err
+	}
+	if m.program, err = program.Load(m.model, plan, m.device, m.comm, options.Progress); err != nil {
+		return err
+	}
+	// This wait has no limit, unlike a collective's: loading may take one rank much longer.
+	if _, err = rendezvous.Exchange(m.group, true); err != nil {
+		return err
+	}
+	// Activations, scratch memory and the driver take a share of a GPU that only shows now.
+	if m.gpu != nil {
+		if m.pages, err = m.pagesBeside(program.Memory{Page: need.Page}); err != nil {
+			return fmt.Errorf("%s, once loaded: %w", options.Dir, err)
+		}
+	}
+	return m.device.ReserveCache(m.pages, int(need.Page))
+}
+
+// fail ends the job, and returns why it ended. A collective's error is often only the echo of a
+// peer's end, which the group is about to hear of and can name.
+func (m *member) fail(err error) error {
+	const echo = time.Second
+	if m.comm != nil && errors.Is(err, m.comm.Err()) {
+		select {
+		case <-m.group.Context().Done():
+		case <-time.After(echo):
+			m.group.End(fmt.Errorf("%v: %w", m.group.Self, err))
+		}
+		err = m.group.Err()
+	}
+	return m.Fail(err)
+}
+
+// close frees a member whose job has ended.
+func (m *member) close() {
+	m.Close()
+	if m.comm != nil {
+		m.comm.Close()
+	}
+	if m.program != nil {
+		m.program.Close()
+	}
+	if m.device != nil {
+		m.device.Close()
+	}
+	if m.gpu != nil {
+		m.gpu.Close()
+	}
+	if m.pool != nil {
+		m.pool.Close()
+	}
+	if m.model != nil {
+		m.model.Close()
+	}
+}
+
+// follow runs steps until the job ends.
+func (m *member) follow(options Options) (err error) {
+	if m.model, err = options.open(); err != nil {
+		return err
+	}
+	err = m.load(options)
+	for step := new(backend.Step); err == nil; {
+		if err = m.wake(); err != nil {
+			break
+		}
+		if err = m.wire.shareStep(m.comm, step); err == nil && len(step.Tokens) == 0 {
+			err = m.followChange()
+		} else if err == nil {
+			_, err = m.program.Run(step)
+		}
+	}
+	return err
+}

@@ -1,0 +1,70 @@
+package rank
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/cleave/cleave/internal/job/rendezvous"
+	"github.com/cleave/cleave/internal/job/topology"
+	"github.com/cleave/cleave/internal/run/backend"
+	"github.com/cleave/cleave/internal/run/program"
+)
+
+func peersOn(hosts ...string) (peers []rendezvous.Peer) {
+	for rank, host := range hosts {
+		peers = append(peers, rendezvous.Peer{Rank: rank, Host: host, Domain: host, Kernel: host})
+	}
+	return peers
+}
+
+func TestMemoryIsCountedByHostAndByNode(t *testing.T) {
+	// Each rank needs 1000 bytes, and 10 more for a page.
+	unbound := func(free int64) budget {
+		return budget{program.Memory{Weights: 1000, Page: 10}, []room{{"host", free, "the cgroup", ""}}}
+	}
+	bound := func(node int, free int64) budget {
+		b := unbound(9000)
+		b.Rooms = append(b.Rooms, room{fmt.Sprint(node), free, "its node", ""})
+		return b
+	}
+	for _, c := range []struct {
+		hosts   []string
+		budgets []budget
+		pages   int
+		refusal string
+	}{
+		{[]string{"a", "b"}, []budget{unbound(1500), unbound(1100)}, 8, ""},
+		{[]string{"a", "b", "b"}, []budget{unbound(1500), unbound(1500), unbound(1500)}, 0, "2020 bytes in fp32 and the cgroup has 1500 free (rank 1 on b)"},
+		{[]string{"a", "a"}, []budget{bound(0, 1500), bound(1, 1200)}, 16, ""},
+		{[]string{"a", "b"}, []budget{bound(0, 1500), bound(0, 1500)}, 40, ""},
+		{[]string{"a", "a"}, []budget{bound(1, 1500), bound(1, 1500)}, 0, "2020 bytes in fp32 and its node has 1500 free"},
+	} {
+		pages, err := fitPages(c.budgets, peersOn(c.hosts...), "fp32")
+		if refused := errors.Is(err, backend.ErrMemory) && strings.Contains(err.Error(), c.refusal); pages != c.pages || refused != (c.refusal != "") {
+			t.Errorf("%v on %v: %d pages, %v", c.budgets, c.hosts, pages, err)
+		}
+	}
+}
+
+func TestRanksWithOneMaskDivideIt(t *testing.T) {
+	masks := []string{"0-7", "8-15", "0-7", "8-15", "0-7"}
+	if got := sharingMask([]int{0, 1, 2, 3}, masks, 2); !slices.Equal(got, []int{0, 2}) {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestRanksOnOneCPUAreCrowded(t *testing.T) {
+	var places []Place
+	for _, cpus := range [][]int{{0, 1}, {1, 2}, {3}, {3}} {
+		places = append(places, Place{Share: topology.Share{CPUs: cpus}})
+	}
+	markCrowded(places, peersOn("a", "a", "a", "b"))
+	for rank, place := range places {
+		if place.Crowded != (rank < 2) {
+			t.Errorf("rank %d: crowded is %v", rank, place.Crowded)
+		}
+	}
+}

@@ -1,0 +1,81 @@
+package cpu
+
+import (
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/run/backend"
+)
+
+// Allocate gives rows of activations huge pages, of which only those that steps use become resident.
+func (*device) Allocate(floats int, _ bool) (*backend.Block, error) {
+	const mostOnHeap, hugePage = 1 << 16, 2 << 20
+	if floats <= mostOnHeap {
+		return &backend.Block{Host: make([]float32, floats), Free: func() {}}, nil
+	}
+	arena, err := cpukernels.NewArena(max(4*int64(floats), hugePage))
+	if err != nil {
+		return nil, err
+	}
+	return &backend.Block{Host: arena.Floats(floats), Free: func() { arena.Close() }}, nil
+}
+
+// A slab is an arena of matrices that were packed together, in running order, so that prefetching
+// past the end of one reaches the next. It ends with the last of them.
+type slab struct {
+	*cpukernels.Arena
+	matrices int
+}
+
+// next is the address of what the slab gives out next.
+func (s *slab) next() *byte { return unsafe.SliceData(s.Bytes(0)) }
+
+type matrix struct {
+	*cpukernels.Matrix
+	slab   *slab
+	memory []byte
+}
+
+// Free returns the matrix's memory, also where others keep its slab alive.
+func (m *matrix) Free() {
+	page := os.Getpagesize()
+	skipped := int(-address(unsafe.SliceData(m.memory))) & (page - 1)
+	if m.slab.matrices--; m.slab.matrices == 0 {
+		m.slab.Close()
+	} else if pages := (len(m.memory) - skipped) / page; pages > 0 {
+		_ = unix.Madvise(m.memory[skipped:][:pages*page], unix.MADV_DONTNEED) // a failure costs only memory
+	}
+}
+
+func address(p *byte) uintptr { return uintptr(unsafe.Pointer(p)) }
+
+func (d *device) Pack(layouts []cpukernels.Layout, read func(int) (cpukernels.Weights, error)) ([]backend.Matrix, error) {
+	if len(layouts) == 0 {
+		return nil, nil
+	}
+	var room int64
+	for _, layout := range layouts {
+		room += layout.Room()
+	}
+	arena, err := cpukernels.NewArena(room)
+	if err != nil {
+		return nil, err
+	}
+	s, matrices := &slab{arena, len(layouts)}, make([]backend.Matrix, len(layouts))
+	for i := range layouts {
+		start, m := s.next(), &matrix{slab: s}
+		weights, err := read(i)
+		if err == nil {
+			m.Matrix, err = d.pool.Pack(arena, weights)
+		}
+		if err != nil {
+			arena.Close()
+			return nil, err
+		}
+		m.memory, matrices[i] = unsafe.Slice(start, address(s.next())-address(start)), m
+	}
+	return matrices, nil
+}

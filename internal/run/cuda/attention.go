@@ -1,0 +1,119 @@
+package cuda
+
+/*
+#include "calls.h"
+#include "arguments.h"
+*/
+import "C"
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"unsafe"
+
+	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/run/backend"
+)
+
+// A cache takes its memory a segment at a time, so a small job leaves the rest of the GPU to others.
+type cache struct {
+	pages, pageBytes, segmentPages int
+	segments                       map[int]address
+}
+
+func (d *device) ReserveCache(pages, pageBytes int) error {
+	const segmentBytes, mostSegmentPages = 64 << 20, 64
+	d.cache = cache{pages, pageBytes, min(max(segmentBytes/max(pageBytes, 1), 1), mostSegmentPages), map[int]address{}}
+	return nil
+}
+
+func (d *device) page(number int32) address {
+	c := &d.cache
+	segment, index := int(number)/c.segmentPages, int(number)%c.segmentPages
+	if _, taken := c.segments[segment]; !taken {
+		var err error
+		c.segments[segment], err = d.allocate(min(c.segmentPages, c.pages-segment*c.segmentPages) * c.pageBytes)
+		d.fail(err)
+	}
+	return c.segments[segment] + address(index*c.pageBytes)
+}
+
+// A batch is the step in hand.
+type batch struct {
+	spans []cpukernels.Span
+	pages []address
+	// lists has the spans and then the pages.
+	lists mirror
+	// longest is the most pages that a sequence has.
+	longest int
+}
+
+func (d *device) Begin(step *backend.Step) {
+	for _, c := range step.Copies {
+		if to, from := d.page(c.To), d.page(c.From); d.err == nil && d.cache.pageBytes > 0 {
+			d.check("cuMemcpyDtoDAsync", C.cuMemcpyDtoDAsync(d.calls, to, from, C.size_t(d.cache.pageBytes), d.stream))
+		}
+	}
+	b := &d.batch
+	b.spans, b.pages, b.longest = step.AppendSpans(b.spans[:0], C.SPAN_ROWS), b.pages[:0], 0
+	for _, number := range step.Pages {
+		b.pages = append(b.pages, d.page(number))
+	}
+	for _, run := range step.Runs {
+		b.longest = max(b.longest, ceilDiv(int(run.Position+run.Count), backend.PageTokens))
+	}
+	spans, pages := bytesOf(b.spans), bytesOf(b.pages)
+	if size := len(spans) + len(pages); d.grow(&b.lists, size, true) {
+		lists := unsafe.Slice((*byte)(b.lists.host), size)
+		copy(lists[copy(lists, spans):], pages)
+		d.send(b.lists.at, lists)
+	}
+}
+
+func (d *device) Attend(y, q, k, v backend.Rows, a *cpukernels.Attention, pageOffset int) {
+	const threads = 32 * C.ATTENTION_WARPS
+	if y.Empty() {
+		return
+	}
+	if a.HeadSize > C.MAX_HEAD_SIZE {
+		d.fail(fmt.Errorf("heads of %d features: the CUDA kernels take at most %d; use --device cpu", a.HeadSize, C.MAX_HEAD_SIZE))
+	}
+	spans, splits, variant := len(d.batch.spans), d.splits(y.Count*a.Heads), variants[a.Format]
+	if splits > 1 {
+		d.grow(&d.partials, 4*C.PARTIAL_FLOATS*y.Count*a.Heads*splits, false)
+	}
+	arguments := C.attention_arguments{
+		y: rowsOf(y), q: rowsOf(q), k: rowsOf(k), v: rowsOf(v), slopes: d.slopesOf(a), partials: d.partials.at, splits: C.int(splits),
+		spans: d.batch.lists.at, pages: d.batch.lists.at + address(spans*C.sizeof_span), page_offset: C.longlong(pageOffset),
+		head_size: C.int(a.HeadSize), padded_head_size: C.int(a.PaddedHeadSize()), first_head: C.int(a.FirstHead), heads: C.int(a.Heads), group: C.int(a.Group),
+		window: C.int(min(cmp.Or(a.Window, math.MaxInt32), math.MaxInt32)), coarse_slopes: flag(a.CoarseSlopes), scale: C.float(a.Scale), soft_cap: C.float(a.SoftCap),
+	}
+	launch(d.GPU, kernel{"store", variant}, grid{k.Width / a.HeadSize, spans, 1, threads}, &arguments)
+	attend := kernel{"attend", variant}
+	if spans == y.Count {
+		attend.name = "attend_one"
+	}
+	launch(d.GPU, attend, grid{a.Heads, spans, splits, threads}, &arguments)
+	if splits > 1 {
+		launch(d.GPU, kernel{name: "merge_splits"}, grid{a.Heads, y.Count, 1, threads}, &arguments)
+	}
+}
+
+// splits is the number of blocks that share a query's pages, so that a few queries fill the card.
+func (d *device) splits(queries int) int {
+	const enoughBlocks = 1024
+	if d.options.Deterministic {
+		return 1
+	}
+	return max(min(ceilDiv(d.batch.longest, C.ATTENTION_WARPS), enoughBlocks/queries), 1)
+}
+
+func (d *device) slopesOf(a *cpukernels.Attention) address {
+	if _, known := d.slopes[a]; !known {
+		var err error
+		d.slopes[a], err = d.upload(bytesOf(a.Slopes))
+		d.fail(err)
+	}
+	return d.slopes[a]
+}

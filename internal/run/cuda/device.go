@@ -1,0 +1,119 @@
+package cuda
+
+/*
+#include "calls.h"
+#include "arguments.h"
+*/
+import "C"
+
+import (
+	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/run/backend"
+)
+
+// The kernels' sizes and numbers are those of the engine and of cpukernels.
+var _ = [...]struct{}{
+	[1]struct{}{}[backend.PageTokens-C.PAGE], [1]struct{}{}[backend.MaxTokens-C.MAX_ROWS],
+	[1]struct{}{}[cpukernels.PanelWidth-C.PANEL], [1]struct{}{}[cpukernels.Identity-C.IDENTITY],
+}
+
+// Options say how a GPU computes.
+type Options struct {
+	// Pool converts and quantizes the weights, so they are the same as on a CPU.
+	Pool *cpukernels.Pool
+	// Deterministic uses only kernels whose bits do not depend on the step.
+	Deterministic bool
+	// FP32 keeps cuBLAS from rounding to TF32.
+	FP32 bool
+}
+
+type device struct {
+	*GPU
+	options Options
+	// cublas is nil where the library is missing or not wanted.
+	cublas C.cublas_handle
+	cache  cache
+	batch  batch
+	slopes map[*cpukernels.Attention]address
+	// arranged has a product's activations, expanded its weights for cuBLAS, and partials the splits of attention.
+	arranged, expanded, partials mirror
+}
+
+// Device returns the GPU as a backend's device, which has to be closed first.
+func (g *GPU) Device(options Options) (backend.Device, error) {
+	d := &device{GPU: g, options: options, slopes: map[*cpukernels.Attention]address{}}
+	if !options.Deterministic {
+		d.startCuBLAS()
+	}
+	if g.err != nil {
+		d.Close()
+		return nil, g.err
+	}
+	return d, nil
+}
+
+func (d *device) Kernels() string { return "cuda " + d.Architecture }
+
+func (d *device) Close() {
+	if d.wait(); d.cublas != nil {
+		d.checkCuBLAS("cublasDestroy", C.cublasDestroy(d.calls, d.cublas))
+	}
+	for _, m := range []mirror{d.arranged, d.expanded, d.partials, d.batch.lists} {
+		d.freeMirror(m)
+	}
+	for _, at := range d.slopes {
+		d.free(at)
+	}
+	for _, at := range d.cache.segments {
+		d.free(at)
+	}
+}
+
+func (d *device) elementwise(name string, y, x, other backend.Rows, by float32, fn cpukernels.Activation) {
+	arguments := C.elementwise_arguments{y: rowsOf(y), x: rowsOf(x), other: rowsOf(other), width: C.int(y.Width), fn: C.int(fn), by: C.float(by)}
+	launch(d.GPU, kernel{name: name}, across(y.Count, y.Width), &arguments)
+}
+
+func (d *device) Clear(y backend.Rows) { d.Add(y, backend.Rows{}, backend.Rows{}, 0) }
+
+func (d *device) Add(y, base, x backend.Rows, by float32) { d.elementwise("add", y, x, base, by, 0) }
+
+func (d *device) Clamp(y, x backend.Rows, limit float32) {
+	d.elementwise("clamp", y, x, backend.Rows{}, limit, 0)
+}
+
+func (d *device) Activate(y, x, times backend.Rows, fn cpukernels.Activation) {
+	d.elementwise("activate", y, x, times, 0, fn)
+}
+
+func (d *device) AddToRows(y backend.Rows, rows []int32, x backend.Rows, weights []float32) {
+	arguments := C.scatter_arguments{y: rowsOf(y), x: rowsOf(x), width: C.int(x.Width)}
+	for i := range x.Count {
+		arguments.to[i], arguments.by[i] = C.int(rows[i]), C.float(weights[i])
+	}
+	launch(d.GPU, kernel{name: "add_to_rows"}, across(x.Count, x.Width), &arguments)
+}
+
+func (d *device) Rotate(y, x, angles backend.Rows, headSize int, interleaved bool) {
+	arguments := C.rotate_arguments{
+		y: rowsOf(y), x: rowsOf(x), angles: rowsOf(angles),
+		width: C.int(y.Width), head_size: C.int(headSize), pairs: C.int(angles.Width / 2), interleaved: flag(interleaved),
+	}
+	launch(d.GPU, kernel{name: "rotate"}, across(y.Count, y.Width), &arguments)
+}
+
+func (d *device) Moments(totals, x backend.Rows) {
+	arguments := C.norm_arguments{x: rowsOf(x), totals: rowsOf(totals), unit: C.int(x.Width)}
+	launch(d.GPU, kernel{name: "moments"}, grid{1, x.Count, 1, C.THREADS}, &arguments)
+}
+
+func (d *device) Normalize(y, x backend.Rows, n backend.Norm) {
+	if y.Empty() {
+		return
+	}
+	arguments := C.norm_arguments{
+		y: rowsOf(y), x: rowsOf(x), totals: rowsOf(n.Totals), weight: addressOf(n.Weight), bias: addressOf(n.Bias),
+		unit: C.int(n.Unit), whole_width: C.int(n.WholeWidth), centered: flag(n.Centered), eps: C.float(n.Eps),
+	}
+	launch(d.GPU, kernel{name: "normalize"}, grid{y.Width / n.Unit, y.Count, 1, C.THREADS}, &arguments)
+}

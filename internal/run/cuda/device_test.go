@@ -1,0 +1,294 @@
+package cuda
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/run/backend"
+	"github.com/cleave/cleave/internal/testkit/testcuda"
+)
+
+// A rig is a device, and numbers to give it.
+type rig struct {
+	backend.Device
+	*rand.Rand
+	t *testing.T
+}
+
+func newRig(t *testing.T, files sources, options Options) rig {
+	runtime.LockOSThread()
+	gpu := must(open(0, files))
+	options.Pool = must(cpukernels.New(cpukernels.Options{}))
+	device := must(gpu.Device(options))
+	t.Cleanup(func() {
+		device.Close()
+		gpu.Close()
+		options.Pool.Close()
+	})
+	return rig{device, rand.New(rand.NewPCG(1, 2)), t}
+}
+
+// number is exact in every float format.
+func (r rig) number() float32 { return float32(r.IntN(255)-127) / 128 }
+
+// rows fill their block, so that the test driver sees any access beyond them.
+func (r rig) rows(count, width int) backend.Rows {
+	x := backend.Rows{Block: must(r.Allocate(count*width, true)), Count: count, Width: width, Stride: width}
+	r.t.Cleanup(x.Block.Free)
+	for i := range x.Block.Host {
+		x.Block.Host[i] = r.number()
+	}
+	r.Send(x)
+	return x
+}
+
+func (r rig) require(y backend.Rows, tolerance float64, want func(row, column int) float64) {
+	r.t.Helper()
+	if err := r.Fetch(y); err != nil {
+		r.t.Fatal(err)
+	}
+	for row := range y.Count {
+		for column, got := range y.OnHost().Row(row) {
+			if !(math.Abs(float64(got)-want(row, column)) <= tolerance) {
+				r.t.Fatalf("[%d, %d] of %d rows is %v, want %v", row, column, y.Count, got, want(row, column))
+			}
+		}
+	}
+}
+
+// matrix returns weights that their format holds exactly, and the value at an output and an input.
+func (r rig) matrix(layout cpukernels.Layout) (backend.Matrix, func(output, input int) float64, []float32) {
+	columns := layout.FirstInput + layout.Inputs
+	source, values := cpukernels.Source{Rows: layout.Outputs, RowStride: columns, ColumnStride: 1}, make([]float32, layout.Outputs*columns)
+	codes := map[cpukernels.Format]int{cpukernels.Int8: 256, cpukernels.Int4: 16}[layout.Format]
+	for i := range values {
+		if values[i] = r.number(); codes == 0 {
+			continue
+		}
+		if i%columns%layout.Group == 0 {
+			source.Scales, source.Zeros = append(source.Scales, float32(1+r.IntN(4095))/4096/float32(codes)), append(source.Zeros, uint8(r.IntN(codes)))
+		}
+		source.Data = append(source.Data, uint8(r.IntN(codes)))
+		values[i] = (float32(source.Data[i]) - float32(source.Zeros[len(source.Zeros)-1])) * source.Scales[len(source.Scales)-1]
+	}
+	if source.Format = layout.Format; codes == 0 {
+		source.Format, source.Data = cpukernels.F32, bytesOf(values)
+	}
+	w := cpukernels.Weights{Layout: layout, Sources: []cpukernels.Source{source}, Columns: columns, Bias: r.rows(1, layout.Outputs).Block.Host}
+	m := must(r.Pack([]cpukernels.Layout{layout}, func(int) (cpukernels.Weights, error) { return w, nil }))[0]
+	r.t.Cleanup(m.Free)
+	return m, func(output, input int) float64 { return float64(values[output*columns+layout.FirstInput+input]) }, w.Bias
+}
+
+func TestProductsAndLookups(t *testing.T) {
+	testcuda.Use(t)
+	defer func(bytes int) { mostExpandedBytes = bytes }(mostExpandedBytes)
+	mostExpandedBytes = 40 << 10 // so that cuBLAS gets a matrix in parts
+	shapes := []cpukernels.Layout{
+		{Outputs: 130, Inputs: 64, Group: 32}, {Outputs: 33, FirstInput: 171, Inputs: 203, Group: 128},
+		{Outputs: 5, Inputs: 2304, Group: 256}, {Outputs: 64, Inputs: 1, Group: 64}, {Outputs: 3, Inputs: 0, Group: 64},
+	}
+	for format, variant := range variants {
+		for _, cublas := range []bool{false, true} {
+			t.Run(fmt.Sprint(variant, " cuBLAS ", cublas), func(t *testing.T) {
+				if !cublas {
+					t.Setenv(cublasVariable, "off")
+				}
+				r := newRig(t, must(embeddedSources()), Options{FP32: true})
+				for _, layout := range shapes {
+					layout.Format = format
+					r.checkMatrix(layout)
+				}
+			})
+		}
+	}
+}
+
+func (r rig) checkMatrix(layout cpukernels.Layout) {
+	m, weight, bias := r.matrix(layout)
+	for _, count := range []int{1, 6, 17, 67} {
+		x, pick := r.rows(count, layout.Inputs), []int32(nil)
+		from := func(row int) int { return row }
+		if count == 6 {
+			pick, from = []int32{5, 4, 3, 2, 1, 0}, func(row int) int { return 5 - row }
+		}
+		y := r.rows(count, layout.Outputs)
+		r.MatMul(y, x, m, pick)
+		r.require(y, 1e-4, func(row, output int) float64 {
+			sum := float64(bias[output])
+			for input, value := range x.OnHost().Row(from(row)) {
+				sum += float64(value) * weight(output, input)
+			}
+			return sum
+		})
+	}
+	y, outputs := r.rows(4, layout.Inputs), []int{2, -1, layout.Outputs - 1, layout.Outputs}
+	r.Lookup(y, m, []int32{12, 9, int32(layout.Outputs) + 9, int32(layout.Outputs) + 10}, 10)
+	r.require(y, 0, func(row, input int) float64 {
+		if row%2 == 1 {
+			return 0
+		}
+		return weight(outputs[row], input)
+	})
+}
+
+func TestLargeMatricesShareAnAllocationUntilTheLastIsFreed(t *testing.T) {
+	testcuda.Use(t)
+	r := newRig(t, must(embeddedSources()), Options{})
+	layout := cpukernels.Layout{Format: cpukernels.F32, Outputs: 600, Inputs: 500}
+	matrices := must(r.Pack([]cpukernels.Layout{layout, layout, layout}, func(i int) (cpukernels.Weights, error) {
+		constant := cpukernels.Source{Format: cpukernels.F32, Data: bytesOf([]float32{float32(i)}), Rows: layout.Outputs}
+		return cpukernels.Weights{Layout: layout, Sources: []cpukernels.Source{constant}, Columns: layout.Inputs}, nil
+	}))
+	if slab := matrices[0].(*matrix).slab; slab.matrices != 3 {
+		t.Errorf("%d matrices share a slab", slab.matrices)
+	}
+	for i, m := range matrices {
+		y := r.rows(2, layout.Inputs)
+		r.Lookup(y, m, []int32{0, 599}, 0)
+		r.require(y, 0, func(int, int) float64 { return float64(i) })
+		m.Free()
+	}
+}
+
+func TestAttentionOverManyPages(t *testing.T) {
+	testcuda.Use(t)
+	for name, a := range map[string]cpukernels.Attention{
+		"groups cut between ranks": {Format: cpukernels.F16, HeadSize: 80, FirstHead: 1, Heads: 3, Group: 2, Scale: 0.3},
+		"a window and slopes":      {Format: cpukernels.F32, HeadSize: 7, Heads: 2, Group: 1, Scale: 1, Window: 100, Slopes: []float32{0.5, 0.01}},
+		"the largest head, capped": {Format: cpukernels.F16, HeadSize: 256, Heads: 1, Group: 1, Scale: 0.5, SoftCap: 3, Window: 300},
+	} {
+		for _, deterministic := range []bool{false, true} {
+			t.Run(fmt.Sprint(name, " ", deterministic), func(t *testing.T) {
+				newRig(t, must(embeddedSources()), Options{Deterministic: deterministic}).checkAttention(&a, 250, 1, 19, 256, 1, 2)
+			})
+		}
+	}
+}
+
+// checkAttention feeds one sequence in steps of the given sizes. Its pages lie in reverse, behind another layer's part.
+func (r rig) checkAttention(a *cpukernels.Attention, steps ...int) {
+	const pages, otherLayer = 9, 128
+	if err := r.ReserveCache(pages, otherLayer+a.PageBytes()); err != nil {
+		r.t.Fatal(err)
+	}
+	kvHead := func(head int) int { return (a.FirstHead+head)/a.Group - a.FirstHead/a.Group }
+	var keys, values [][]float32
+	for _, count := range steps {
+		position, width, kvWidth := len(keys), a.Heads*a.HeadSize, (kvHead(a.Heads-1)+1)*a.HeadSize
+		y, q, k, v := r.rows(count, width), r.rows(count, width), r.rows(count, kvWidth), r.rows(count, kvWidth)
+		for row := range count {
+			keys, values = append(keys, k.OnHost().Row(row)), append(values, v.OnHost().Row(row))
+		}
+		r.Begin(&backend.Step{Runs: []backend.Run{{Position: int32(position), Count: int32(count), Pages: 1}}, Pages: []int32{0, 8, 7, 6, 5, 4, 3, 2, 1, 0}})
+		r.Attend(y, q, k, v, a, otherLayer)
+		var want []float64
+		r.require(y, 1e-5, func(row, column int) float64 {
+			if head := column / a.HeadSize; column%a.HeadSize == 0 {
+				want = attended(a, head, q.OnHost().Row(row)[column:], keys[:position+row+1], values, kvHead(head)*a.HeadSize)
+			}
+			return want[column%a.HeadSize]
+		})
+	}
+}
+
+func attended(a *cpukernels.Attention, head int, query []float32, keys, values [][]float32, offset int) []float64 {
+	output, total := make([]float64, a.HeadSize), 0.0
+	for position, key := range keys {
+		distance, score := len(keys)-1-position, 0.0
+		if a.Window > 0 && distance >= a.Window {
+			continue
+		}
+		for i := range output {
+			score += float64(query[i]) * float64(key[offset+i]) * float64(a.Scale)
+		}
+		if a.SoftCap != 0 {
+			score = math.Tanh(score/float64(a.SoftCap)) * float64(a.SoftCap)
+		}
+		if a.Slopes != nil {
+			score -= float64(a.Slopes[head]) * float64(distance)
+		}
+		weight := math.Exp(score)
+		for i := range output {
+			output[i] += weight * float64(values[position][offset+i])
+		}
+		total += weight
+	}
+	for i := range output {
+		output[i] /= total
+	}
+	return output
+}
+
+func TestActivations(t *testing.T) {
+	testcuda.Use(t)
+	r := newRig(t, must(embeddedSources()), Options{})
+	sigmoid := func(x float64) float64 { return 1 / (1 + math.Exp(-x)) }
+	for fn, want := range map[cpukernels.Activation]func(float64) float64{
+		cpukernels.SiLU:        func(x float64) float64 { return x * sigmoid(x) },
+		cpukernels.GELU:        func(x float64) float64 { return x * math.Erfc(-x/math.Sqrt2) / 2 },
+		cpukernels.GELUTanh:    func(x float64) float64 { return x * sigmoid(2*math.Sqrt(2/math.Pi)*(x+0.044715*x*x*x)) },
+		cpukernels.QuickGELU:   func(x float64) float64 { return x * sigmoid(1.702*x) },
+		cpukernels.ReLU:        func(x float64) float64 { return max(x, 0) },
+		cpukernels.ReLUSquared: func(x float64) float64 { return x * max(x, 0) },
+		cpukernels.Identity:    func(x float64) float64 { return x },
+		cpukernels.Tanh:        math.Tanh, cpukernels.Sigmoid: sigmoid,
+	} {
+		y, x, times := r.rows(2, 300), r.rows(2, 300), r.rows(2, 300)
+		r.Activate(y, x, times, fn)
+		r.require(y, 1e-6, func(row, i int) float64 {
+			return want(float64(x.OnHost().Row(row)[i])) * float64(times.OnHost().Row(row)[i])
+		})
+	}
+}
+
+func TestTheTestDriverCatchesPlantedFaults(t *testing.T) {
+	testcuda.UseTestDriver(t)
+	for _, c := range []struct{ file, right, wrong, fault string }{
+		{"common.cuh", "__syncthreads();\n", "", "normalize: a barrier"},
+		{"common.cuh", "__syncthreads(); // the next", "// the next", "normalize: a barrier is missing"},
+		{"common.cuh", "__syncthreads();\n", "if (threadIdx.x < 64) __syncthreads();\n", "normalize: "},
+		{"common.cuh", "sums[THREADS / WARP]", "sums[THREADS / WARP - 1]", "normalize: an index is out of bounds"},
+		{"rows.cuh", "i < n;", "i <= n;", "normalize: a read is out of bounds"},
+		{"rows.cuh", "a.unit + i] = y", "a.unit + i - 1] = y", "normalize: a write is out of bounds"},
+		{"rows.cuh", "sum += x[i]", "sum += ((const float2 *)(x + i))->x", "normalize: an address is misaligned"},
+		{"attention.cuh", "__syncwarp();\n", "", "attend_f32: a barrier"},
+		{"attention.cuh", "__syncwarp(); // the next", "// the next", "attend_f32: a barrier is missing"},
+	} {
+		t.Run(c.fault, func(t *testing.T) {
+			files := must(embeddedSources())
+			files[c.file] = strings.Replace(files[c.file], c.right, c.wrong, 1)
+			files["products.cuh"] = "" // which takes longest to compile
+			r := newRig(t, files, Options{Deterministic: true})
+			y, x := r.rows(2, 300), r.rows(2, 300)
+			r.Normalize(y, x, backend.Norm{Unit: 300, Centered: true})
+			a := cpukernels.Attention{HeadSize: 4, Heads: 1, Group: 1}
+			_ = r.ReserveCache(5, a.PageBytes()) // it cannot fail
+			r.Begin(&backend.Step{Runs: []backend.Run{{Position: 300, Count: 2}}, Pages: []int32{0, 1, 2, 3, 4}})
+			y.Width, x.Width = 4, 4
+			r.Attend(y, x, x, x, &a, 0)
+			if err := r.Fetch(y); err == nil || !strings.Contains(err.Error(), c.fault) {
+				t.Errorf("with %q for %q: %v", c.wrong, c.right, err)
+			}
+		})
+	}
+}
+
+func TestRanksTakeVisibleGPUsInTurn(t *testing.T) {
+	testcuda.UseTestDriver(t)
+	runtime.LockOSThread()
+	for visible, want := range map[string]string{"0,1": "ABA", "1,0": "BAB", "1": "BBB"} {
+		t.Setenv("CUDA_VISIBLE_DEVICES", visible)
+		for rank, letter := range want {
+			gpu := must(Open(rank))
+			if err := gpu.Close(); err != nil || gpu.Name != "Test card "+string(letter) {
+				t.Errorf("rank %d of cards %s has %v: %v", rank, visible, gpu.Card, err)
+			}
+		}
+	}
+}

@@ -1,0 +1,179 @@
+// Package engine turns requests into steps: it schedules sequences over the KV cache's pages, and
+// picks tokens from the logits. It touches no weights.
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"iter"
+	"runtime"
+	"sync"
+
+	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/run/backend"
+)
+
+// ErrClosed is the error of a request to a closed engine.
+var ErrClosed = errors.New("the model is closed")
+
+// A Runner computes steps. Only Abort is called from outside the engine's goroutine.
+type Runner interface {
+	Run(*backend.Step) (cpukernels.Rows, error)
+	LogSumExp(x []float32) (largest float32, logSum float64)
+	Work() backend.Work
+	Abort(cause error)
+	Close()
+}
+
+// Limits are the sizes that a Runner has.
+type Limits struct {
+	Vocabulary, Pages int
+	// Switches are the lengths past which a sequence's positions are encoded anew, which voids its cache.
+	Switches []int
+}
+
+// An Engine runs the requests of any number of goroutines together.
+type Engine struct {
+	runner Runner
+	wake   chan struct{}
+	ended  chan struct{}
+
+	mu       sync.Mutex
+	arrivals []*job
+	err      error
+	work     backend.Work
+	load     Load
+}
+
+// Start calls open on the thread that will run the steps, which ends with the engine.
+func Start(open func() (Runner, Limits, error)) (*Engine, error) {
+	e := &Engine{wake: make(chan struct{}, 1), ended: make(chan struct{})}
+	opened := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		defer close(e.ended)
+		runner, limits, err := open()
+		e.runner = runner
+		if opened <- err; err != nil {
+			return
+		}
+		defer runner.Close()
+		e.serve(newScheduler(runner, limits))
+	}()
+	if err := <-opened; err != nil {
+		return nil, err
+	}
+	return e, nil
+}
+
+func (e *Engine) serve(s *scheduler) {
+	for {
+		exclusive, err := e.admit(s)
+		if err != nil {
+			s.failAll(err)
+			return
+		}
+		if exclusive != nil {
+			s.pages.trimIdle(0)
+			exclusive.fail(exclusive.exclusive())
+			continue
+		}
+		if len(s.jobs) == 0 {
+			<-e.wake
+			continue
+		}
+		logits, err := s.run()
+		if err != nil {
+			e.fail(err)
+			continue
+		}
+		e.mu.Lock()
+		e.work = e.runner.Work()
+		e.mu.Unlock()
+		s.deliver(logits)
+	}
+}
+
+func (e *Engine) fail(err error) {
+	e.mu.Lock()
+	if e.err == nil {
+		e.err = err
+	}
+	e.mu.Unlock()
+	notify(e.wake)
+}
+
+func notify(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// Work returns what the steps so far have cost rank 0.
+func (e *Engine) Work() backend.Work {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.work
+}
+
+// A Load is what an engine holds between two steps.
+type Load struct {
+	// Requests are running or waiting, and hold UsedPages.
+	Requests, UsedPages int
+	// ReusedTokens is a running total of the tokens that cached prefixes have saved.
+	ReusedTokens int64
+}
+
+// Load returns the load before the latest step.
+func (e *Engine) Load() Load {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	load := e.load
+	load.Requests += len(e.arrivals)
+	return load
+}
+
+// Close fails the open requests and frees the runner.
+func (e *Engine) Close() {
+	e.fail(ErrClosed)
+	e.runner.Abort(ErrClosed)
+	<-e.ended
+}
+
+func (e *Engine) enqueue(ctx context.Context, j *job) error {
+	j.ready = make(chan struct{}, 1)
+	defer notify(e.wake)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	err := cmp.Or(context.Cause(ctx), e.err)
+	if err == nil {
+		e.arrivals = append(e.arrivals, j)
+	}
+	return err
+}
+
+// submit runs a job and yields its output as it comes. Leaving early cancels the job.
+func (e *Engine) submit(ctx context.Context, j *job) iter.Seq2[Output, error] {
+	return func(yield func(Output, error) bool) {
+		defer j.cancelled.Store(true)
+		j.observer, _ = ctx.Value(observerKey{}).(Observer)
+		err := e.enqueue(ctx, j)
+		for err == nil {
+			select {
+			case <-ctx.Done():
+				err = context.Cause(ctx)
+			case <-j.ready:
+				var output Output
+				if output, err = j.take(); len(output.IDs) == 0 && output.Finish == "" {
+					continue
+				}
+				if !yield(output, nil) || output.Finish != "" {
+					return
+				}
+			}
+		}
+		yield(Output{}, err)
+	}
+}

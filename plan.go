@@ -92,8 +92,8 @@ func pair(r autotp.Range) [2]int { return [2]int{r.From, r.To} }
 func tensorSlices(cuts *autotp.Plan, rank int) []TensorSlice {
 	var tensors []TensorSlice
 	index := map[string]int{}
-	for _, step := range cuts.Steps {
-		for _, slice := range cuts.Slices(step, rank) {
+	for _, action := range cuts.Actions {
+		for _, slice := range cuts.Slices(action, rank) {
 			if _, seen := index[slice.Tensor]; !seen {
 				index[slice.Tensor], tensors = len(tensors), append(tensors, TensorSlice{Name: slice.Tensor, Columns: pair(slice.Columns)})
 			}
@@ -119,17 +119,17 @@ func tensorSlices(cuts *autotp.Plan, rank int) []TensorSlice {
 
 func collectives(cuts *autotp.Plan) []Collectives {
 	all := []Collectives{}
-	for _, step := range cuts.Steps {
-		c := Collectives{Kind: "all-reduce", Bytes: 4 * step.Node.Axis.Width()}
+	for _, action := range cuts.Actions {
+		c := Collectives{Kind: "all-reduce", Bytes: 4 * action.Node.Axis.Width()}
 		switch {
-		case step.SharesMoments():
+		case action.SharesMoments():
 			c.Bytes = 4 * 2
-		case step.Kind == autotp.AllGather:
+		case action.Kind == autotp.AllGather:
 			c.Kind = "all-gather"
-		case step.GathersInner():
-			experts := step.Node.Op.(graph.Experts)
+		case action.GathersInner():
+			experts := action.Node.Op.(graph.Experts)
 			c.Kind, c.Bytes = "all-gather", 4*experts.TopK*experts.Inner.Width()
-		case step.Kind != autotp.AllReduce:
+		case action.Kind != autotp.AllReduce:
 			continue
 		}
 		at := slices.IndexFunc(all, func(other Collectives) bool { return other.Kind == c.Kind && other.Bytes == c.Bytes })

@@ -30,12 +30,12 @@ func (p *Plan) Features(axis *graph.Axis, rank int) Range {
 	return p.Share(axis, rank).times(axis.Unit)
 }
 
-// Held returns the features of a step's value that a rank holds.
-func (p *Plan) Held(step *Step, rank int) Range {
-	if step.Placement == Cut {
-		return p.Features(step.Node.Axis, rank)
+// Held returns the features of an action's value that a rank holds.
+func (p *Plan) Held(action *Action, rank int) Range {
+	if action.Placement == Cut {
+		return p.Features(action.Node.Axis, rank)
 	}
-	return Range{0, step.Node.Axis.Width()}
+	return Range{0, action.Node.Axis.Width()}
 }
 
 // Owned returns the features of a cut axis that a rank holds and no earlier rank does.

@@ -26,11 +26,11 @@ func (d *deriver) placeByOutputs(node *graph.Node) {
 	switch op := node.Op.(type) {
 	case graph.Embed:
 		if !d.isCut(op.Over) {
-			d.emit(&Step{Node: node})
+			d.emit(&Action{Node: node})
 			return
 		}
 		// One rank has the row and the others add zeros, which rounds nothing.
-		d.emit(&Step{Node: node, Placement: Partial})
+		d.emit(&Action{Node: node, Placement: Partial})
 		d.summed(node)
 		return
 	case graph.Linear, graph.Experts:
@@ -41,24 +41,24 @@ func (d *deriver) placeByOutputs(node *graph.Node) {
 		cut = cut && op.PerUnit
 		wholeInputs = !cut
 	}
-	step := &Step{Node: node}
+	action := &Action{Node: node}
 	for _, input := range node.Inputs {
 		if wholeInputs {
-			step.Inputs = append(step.Inputs, d.gathered(input))
+			action.Inputs = append(action.Inputs, d.gathered(input))
 		} else {
-			step.Inputs = append(step.Inputs, d.narrowed(input))
+			action.Inputs = append(action.Inputs, d.narrowed(input))
 		}
 	}
 	if cut {
-		step.Placement = Cut
+		action.Placement = Cut
 	}
-	d.emit(step)
+	d.emit(action)
 }
 
-func (d *deriver) narrowed(node *graph.Node) *Step {
-	step := d.latest[node.ID]
-	if step.Placement == Cut {
-		return step
+func (d *deriver) narrowed(node *graph.Node) *Action {
+	action := d.latest[node.ID]
+	if action.Placement == Cut {
+		return action
 	}
-	return d.emit(&Step{Kind: Narrow, Node: node, Inputs: []*Step{step}, Placement: Cut})
+	return d.emit(&Action{Kind: Narrow, Node: node, Inputs: []*Action{action}, Placement: Cut})
 }

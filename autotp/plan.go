@@ -33,12 +33,12 @@ const (
 	Partial
 )
 
-// Kind says what a step does.
+// Kind says what an action does.
 type Kind int
 
-// The kinds of step.
+// The kinds of action.
 const (
-	// Compute runs the step's node.
+	// Compute runs the action's node.
 	Compute Kind = iota
 	// AllReduce turns a partial value into a whole one. Nothing reads its input afterwards.
 	AllReduce
@@ -48,40 +48,47 @@ const (
 	Narrow
 )
 
-// A Step gives one value. All ranks run the same steps in the same order.
-type Step struct {
+// An Action gives one value. All ranks run the same actions in the same order.
+type Action struct {
 	Kind Kind
 	// Node is the node to compute, or whose value the collective completes.
 	Node      *graph.Node
-	Inputs    []*Step
+	Inputs    []*Action
 	Placement Placement
 }
 
-// SharesMoments reports whether the step normalises across a cut axis, so that the ranks have to
+// Step is an Action.
+//
+// Deprecated: use Action. A step is one pass of the model over some tokens.
+type Step = Action
+
+// SharesMoments reports whether the action normalises across a cut axis, so that the ranks have to
 // all-reduce the sums and the sums of squares of the features that they own.
-func (s *Step) SharesMoments() bool {
+func (s *Action) SharesMoments() bool {
 	norm, ok := s.Node.Op.(graph.Norm)
 	return ok && s.Kind == Compute && s.Placement == Cut && !norm.PerUnit
 }
 
-// GathersInner reports whether the step is a mixture of experts that is cut by outputs, so that the
+// GathersInner reports whether the action is a mixture of experts that is cut by outputs, so that the
 // ranks have to all-gather each expert's inner activations.
-func (s *Step) GathersInner() bool {
+func (s *Action) GathersInner() bool {
 	_, ok := s.Node.Op.(graph.Experts)
 	return ok && s.Kind == Compute && s.Placement == Cut
 }
 
-// Addends returns the inputs that an Add step sums on a rank.
-func (s *Step) Addends(rank int) []*Step {
-	return slices.DeleteFunc(slices.Clone(s.Inputs), func(in *Step) bool {
+// Addends returns the inputs that an Add action sums on a rank.
+func (s *Action) Addends(rank int) []*Action {
+	return slices.DeleteFunc(slices.Clone(s.Inputs), func(in *Action) bool {
 		return rank > 0 && s.Placement == Partial && in.Placement == Whole
 	})
 }
 
-// A Plan is a graph split over ranks. Its last step gives the logits, whole.
+// A Plan is a graph split over ranks. Its last action gives the logits, whole.
 type Plan struct {
-	Ranks int
-	Steps []*Step
+	Ranks   int
+	Actions []*Action
+	// Deprecated: use Actions, which is the same list.
+	Steps []*Action
 	// shares has, for each cut axis, the indices that each rank holds.
 	shares map[*graph.Axis][]Range
 }
@@ -103,7 +110,7 @@ func Derive(g *graph.Graph, options Options) (*Plan, error) {
 	if ranks < 1 || ranks > MaxRanks {
 		return nil, fmt.Errorf("%d ranks: want 1 to %d", ranks, MaxRanks)
 	}
-	d := deriver{Plan: &Plan{Ranks: ranks, shares: map[*graph.Axis][]Range{}}, latest: make([]*Step, len(g.Nodes))}
+	d := deriver{Plan: &Plan{Ranks: ranks, shares: map[*graph.Axis][]Range{}}, latest: make([]*Action, len(g.Nodes))}
 	whole, place := wholeAxes, d.place
 	if options.Deterministic {
 		whole, place = routerAxes, d.placeByOutputs
@@ -115,40 +122,41 @@ func Derive(g *graph.Graph, options Options) (*Plan, error) {
 		place(node)
 	}
 	d.gathered(g.Logits())
+	d.Steps = d.Actions
 	return d.Plan, nil
 }
 
 type deriver struct {
 	*Plan
-	// latest has, for each node, the step that holds its value in its most complete form.
-	latest []*Step
+	// latest has, for each node, the action that holds its value in its most complete form.
+	latest []*Action
 }
 
-func (d *deriver) emit(step *Step) *Step {
-	if d.Steps = append(d.Steps, step); step.Kind != Narrow {
-		d.latest[step.Node.ID] = step
+func (d *deriver) emit(action *Action) *Action {
+	if d.Actions = append(d.Actions, action); action.Kind != Narrow {
+		d.latest[action.Node.ID] = action
 	}
-	return step
+	return action
 }
 
-func (d *deriver) summed(node *graph.Node) *Step {
-	step := d.latest[node.ID]
-	if step.Placement != Partial {
-		return step
+func (d *deriver) summed(node *graph.Node) *Action {
+	action := d.latest[node.ID]
+	if action.Placement != Partial {
+		return action
 	}
-	return d.emit(&Step{Kind: AllReduce, Node: node, Inputs: []*Step{step}})
+	return d.emit(&Action{Kind: AllReduce, Node: node, Inputs: []*Action{action}})
 }
 
-func (d *deriver) gathered(node *graph.Node) *Step {
-	step := d.summed(node)
-	if step.Placement != Cut {
-		return step
+func (d *deriver) gathered(node *graph.Node) *Action {
+	action := d.summed(node)
+	if action.Placement != Cut {
+		return action
 	}
-	return d.emit(&Step{Kind: AllGather, Node: node, Inputs: []*Step{step}})
+	return d.emit(&Action{Kind: AllGather, Node: node, Inputs: []*Action{action}})
 }
 
 func (d *deriver) place(node *graph.Node) {
-	step := &Step{Node: node}
+	action := &Action{Node: node}
 	_, sums := node.Op.(graph.Add)
 	partial := false
 	for _, input := range node.Inputs {
@@ -156,7 +164,7 @@ func (d *deriver) place(node *graph.Node) {
 		if !sums {
 			in = d.summed(input)
 		}
-		step.Inputs, partial = append(step.Inputs, in), partial || in.Placement == Partial
+		action.Inputs, partial = append(action.Inputs, in), partial || in.Placement == Partial
 	}
 	switch op := node.Op.(type) {
 	case graph.Embed:
@@ -167,9 +175,9 @@ func (d *deriver) place(node *graph.Node) {
 		partial = d.isCut(node.Inputs[0].Axis)
 	}
 	if partial {
-		step.Placement = Partial
+		action.Placement = Partial
 	} else if d.isCut(node.Axis) {
-		step.Placement = Cut
+		action.Placement = Cut
 	}
-	d.emit(step)
+	d.emit(action)
 }

@@ -23,20 +23,20 @@ func (s Slice) RowCount() int {
 	return count
 }
 
-// Slices returns what a rank reads for a step: the weight and then the bias, where there is one and
+// Slices returns what a rank reads for an action: the weight and then the bias, where there is one and
 // the rank applies it. For experts it returns the gate, up and down weights of each in turn.
-func (p *Plan) Slices(step *Step, rank int) []Slice {
-	if step.Kind != Compute {
+func (p *Plan) Slices(action *Action, rank int) []Slice {
+	if action.Kind != Compute {
 		return nil
 	}
-	node, held := step.Node, p.Held(step, rank)
+	node, held := action.Node, p.Held(action, rank)
 	switch op := node.Op.(type) {
 	case graph.Embed:
 		return []Slice{matrix(op.Weight, op.Over, node.Axis, p.Features(op.Over, rank), held)}
 	case graph.Linear:
-		weight := matrix(op.Weight, node.Axis, node.Inputs[0].Axis, held, p.Held(step.Inputs[0], rank))
+		weight := matrix(op.Weight, node.Axis, node.Inputs[0].Axis, held, p.Held(action.Inputs[0], rank))
 		weight.Height, weight.Rows, weight.Transposed = op.Rows.Total, storedRuns(op.Rows, weight.Rows[0]), op.Transposed
-		if op.Bias == "" || step.Placement == Partial && rank > 0 {
+		if op.Bias == "" || action.Placement == Partial && rank > 0 {
 			return []Slice{weight}
 		}
 		return []Slice{weight, {Tensor: op.Bias, Height: weight.Height, Rows: weight.Rows}}
@@ -54,9 +54,9 @@ func (p *Plan) Slices(step *Step, rank int) []Slice {
 		return vectors
 	case graph.Experts:
 		var matrices []Slice
-		inputs, inner := p.Held(step.Inputs[0], rank), p.Features(op.Inner, rank)
+		inputs, inner := p.Held(action.Inputs[0], rank), p.Features(op.Inner, rank)
 		summed := inner
-		if step.GathersInner() {
+		if action.GathersInner() {
 			summed = Range{0, op.Inner.Width()}
 		}
 		for _, e := range op.List {

@@ -63,7 +63,7 @@ static void run_strips(const attention *j, ck_tile t, int rows, int width) {
 		const int strip = tiles->width[rows];
 		tiles->run[rows](&t);
 		t.w += strip * j->element;
-		t.ahead += strip * j->element * t.steps * t.ahead_stride / CK_LINE;
+		t.ahead += strip * j->element * t.rungs * t.ahead_stride / CK_LINE;
 		t.init += strip;
 		t.y += strip;
 		done += strip;
@@ -85,7 +85,7 @@ static void attend_block(const attention *j, block *b, const ck_span *span, int 
 			if (visible <= 0) continue;
 			float *out = b->out + row * width;
 			ck_tile t = {
-				.w = keys, .w_stride = CK_PANEL * j->element, .steps = a->head_size,
+				.w = keys, .w_stride = CK_PANEL * j->element, .rungs = a->head_size,
 				.x = (char *)(b->queries + row * width), .x_stride = width * sizeof(float),
 				.init = zeros, .y = b->scores, .y_stride = CK_PANEL,
 				.ahead = next + j->key_bytes * tile / tiles, .ahead_stride = ck_ceil_div(CK_LINE, tiles),
@@ -94,7 +94,7 @@ static void attend_block(const attention *j, block *b, const ck_span *span, int 
 			j->kernels->softmax(&softmax, b->state + row, b->scores, out, count, first_key);
 			// Later slots hold stale values, which even a zero weight must not touch.
 			t = (ck_tile){
-				.w = keys + j->key_bytes, .w_stride = width * j->element, .steps = visible,
+				.w = keys + j->key_bytes, .w_stride = width * j->element, .rungs = visible,
 				.x = (char *)b->scores, .x_stride = CK_PANEL * sizeof(float),
 				.init = out, .init_stride = width, .y = out, .y_stride = width,
 				.ahead = next + j->key_bytes + (j->head_bytes - j->key_bytes) * tile / tiles, .ahead_stride = t.ahead_stride,

@@ -37,8 +37,8 @@ type Layout struct {
 // geometry fills in all of a matrix but its memory.
 func (l Layout) geometry() C.ck_matrix {
 	m := C.ck_matrix{format: C.int(l.Format), outputs: C.int(l.Outputs), inputs: C.int(l.Inputs)}
-	stepInputs := int(C.ck_step_inputs(m.format))
-	packed := roundUp(l.Inputs, stepInputs)
+	rungInputs := int(C.ck_rung_inputs(m.format))
+	packed := roundUp(l.Inputs, rungInputs)
 	if l.Inputs == 0 {
 		l.FirstInput = 0
 	}
@@ -53,7 +53,7 @@ func (l Layout) geometry() C.ck_matrix {
 		}
 	}
 	m.packed_inputs = C.int(packed)
-	m.panel_bytes = C.size_t(packed / stepInputs * int(C.ck_step_bytes(m.format)))
+	m.panel_bytes = C.size_t(packed / rungInputs * int(C.ck_rung_bytes(m.format)))
 	return m
 }
 
@@ -61,13 +61,13 @@ func (l Layout) geometry() C.ck_matrix {
 const activationBlock = 64
 
 func panels(m *C.ck_matrix) int    { return ceilDiv(int(m.outputs), PanelWidth) }
-func stepBytes(m *C.ck_matrix) int { return panels(m) * int(m.panel_bytes) }
+func rungBytes(m *C.ck_matrix) int { return panels(m) * int(m.panel_bytes) }
 func gridBytes(m *C.ck_matrix) int { return panels(m) * int(m.groups) * int(C.ck_grid_bytes(m.format)) }
 
 // Bytes is the most memory that the packed weights take, without a bias.
 func (l Layout) Bytes() int64 {
 	m := l.geometry()
-	return int64(stepBytes(&m) + gridBytes(&m))
+	return int64(rungBytes(&m) + gridBytes(&m))
 }
 
 // Room is the most that packing takes of an arena: Bytes, a bias, an order and alignment.

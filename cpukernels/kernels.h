@@ -6,14 +6,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
-// A matrix is stored in panels of 64 outputs. A panel is a run of steps, and a step holds the next
+// A matrix is stored in panels of 64 outputs. A panel is a run of rungs, and a rung holds the next
 // few inputs of all 64 outputs, so vector lanes are outputs and every sum runs in input order.
 //
-//   format  inputs  bytes  a step holds
+//   format  inputs  bytes  a rung holds
 //   F32     1       256    64 floats
 //   F16     1       128    64 halves
 //   BF16    2       256    64 pairs
-//   BF12    2       192    a BF16 step at 12 bits a weight (bf12.h)
+//   BF12    2       192    a BF16 rung at 12 bits a weight (bf12.h)
 //   INT8    4       256    64 × 4 unsigned codes
 //   INT4    8       256    64 × 4 bytes; low nibbles are inputs 0-3, high nibbles 4-7
 enum { CK_F32, CK_F16, CK_BF16, CK_INT8, CK_INT4, CK_BF12, CK_FORMATS };
@@ -22,7 +22,7 @@ enum {
 	CK_PANEL = 64,
 	CK_LINE = 64,
 	CK_MAX_TILE_ROWS = 6,
-	CK_F32_RUN = 32, // steps that an F32 tile sums before adding them to the total
+	CK_F32_RUN = 32, // rungs that an F32 tile sums before adding them to the total
 	CK_MAX_GROUP = 128, // of weights that are quantized while packing
 	CK_STREAM_AHEAD = 4096, // bytes; how far ahead memory that is read once is prefetched
 	// The grid of one group in one panel. INT8: 64 floats whose low byte is the zero point.
@@ -50,9 +50,9 @@ typedef struct {
 
 // One register tile: y = init + x·w for a few rows of x and a strip of a panel.
 typedef struct {
-	const char *w; // the strip's first step
+	const char *w; // the strip's first rung
 	size_t w_stride;
-	int steps;
+	int rungs;
 	const char *x;
 	size_t x_stride;
 	const float *init;
@@ -67,11 +67,11 @@ typedef struct {
 	// Integer formats only. Block i of the tile belongs to group (first_block + i) >> group_shift.
 	const char *grid;
 	int lane, block, first_block, group_shift;
-	// BF12 only. The tile leaves its steps in `expanded` as BF16, for the tiles of other rows. Its
-	// patches are those from `patch` on that lie in its steps, the first of which is first_step.
+	// BF12 only. The tile leaves its rungs in `expanded` as BF16, for the tiles of other rows. Its
+	// patches are those from `patch` on that lie in its rungs, the first of which is first_rung.
 	char *expanded;
 	size_t expanded_stride;
-	uint32_t base, first_step;
+	uint32_t base, first_rung;
 	const ck_patch *patch, *patches_end;
 } ck_tile;
 
@@ -123,13 +123,13 @@ typedef struct {
 
 	// Packing. `columns` is [inputs][64] floats.
 	int (*all_finite)(const float *x, int n);
-	void (*encode_bf16)(char *steps, const float *columns, int inputs);
-	void (*encode_codes)(char *steps, const float *columns, int inputs, int bits);
+	void (*encode_bf16)(char *rungs, const float *columns, int inputs);
+	void (*encode_codes)(char *rungs, const float *columns, int inputs, int bits);
 	// Chooses one group's grid for 64 outputs and replaces the weights by their codes. The grid has
 	// a small sum of squared errors, each weighted by its input's importance.
 	void (*quantize)(float *columns, const float *importance, int inputs, int bits, int symmetric, float *scales, float *zeros);
 	// Returns how many weights fell outside the window, and writes their indices to `outside`.
-	int (*shrink_bf12)(char *to, const char *from, int steps, uint32_t base, uint32_t *outside);
+	int (*shrink_bf12)(char *to, const char *from, int rungs, uint32_t base, uint32_t *outside);
 
 	// Machine limits. peak returns the number of arithmetic operations that it did.
 	uint32_t (*read)(const char *data, size_t bytes);

@@ -5,13 +5,13 @@
 #include "ops.h"
 
 enum {
-	L2_STEPS = 512, // a block that stays in L2 beside the next one
-	L1_STEPS = 64,  // a block that BF12 can expand into L1
+	L2_RUNGS = 512, // a block that stays in L2 beside the next one
+	L1_RUNGS = 64,  // a block that BF12 can expand into L1
 	FEW_TILES = 4,
 	OUTLIER_RATIO = 24, // to the row's mean magnitude; a normal sample of any size stays below 8
 };
 
-_Static_assert(L2_STEPS % CK_F32_RUN == 0, "blocks must not move the runs of a sum");
+_Static_assert(L2_RUNGS % CK_F32_RUN == 0, "blocks must not move the runs of a sum");
 
 typedef struct {
 	const ck_kernels *k;
@@ -105,7 +105,7 @@ static void add_second_terms(const product *p, const ck_tile *first_terms, int p
 		for (int r = row; r < row + count; r++) mask |= mask_of(p, r)[word];
 		if (mask == 0) continue;
 		ck_tile t = *first_terms;
-		t.steps = m->block / ck_step_inputs(m->format);
+		t.rungs = m->block / ck_rung_inputs(m->format);
 		t.init_stride = p->y_stride;
 		t.ahead_stride = 0;
 		for (; mask; mask &= mask - 1) {
@@ -113,7 +113,7 @@ static void add_second_terms(const product *p, const ck_tile *first_terms, int p
 			t.first_block = m->first_block + block;
 			t.x = p->prepared + row * p->prepared_stride + p->term_bytes + block * (sizeof(ck_block_header) + m->block);
 			for (t.lane = 0; t.lane < outputs; t.lane += p->tiles->width[count]) {
-				t.w = m->steps + panel * m->panel_bytes + (size_t)block * t.steps * t.w_stride + t.lane * t.w_stride / CK_PANEL;
+				t.w = m->rungs + panel * m->panel_bytes + (size_t)block * t.rungs * t.w_stride + t.lane * t.w_stride / CK_PANEL;
 				t.init = t.y = p->y + row * p->y_stride + panel * CK_PANEL + t.lane;
 				p->tiles->run[count](&t);
 			}
@@ -129,13 +129,13 @@ static int expanding_rows(const product *p, int rows) {
 }
 
 // Aims a tile at a row and a lane of a block. The first block starts from the bias.
-static inline void aim(ck_tile *t, const product *p, const char *x, int panel, int first_step, int row) {
+static inline void aim(ck_tile *t, const product *p, const char *x, int panel, int first_rung, int row) {
 	static const float no_bias[CK_PANEL];
 	const ck_matrix *m = p->m;
 	t->x = x + row * p->prepared_stride;
 	t->y = p->y + row * p->y_stride + panel * CK_PANEL + t->lane;
-	t->init = first_step > 0 ? t->y : m->bias ? m->bias + panel * CK_PANEL + t->lane : no_bias;
-	t->init_stride = first_step > 0 ? p->y_stride : 0;
+	t->init = first_rung > 0 ? t->y : m->bias ? m->bias + panel * CK_PANEL + t->lane : no_bias;
+	t->init_stride = first_rung > 0 ? p->y_stride : 0;
 }
 
 static void panel_task(const void *job, int index, char *scratch) {
@@ -145,32 +145,32 @@ static void panel_task(const void *job, int index, char *scratch) {
 	const int first_row = p->rows * split / p->splits, all_rows = p->rows * (split + 1) / p->splits - first_row;
 	const int early_rows = expands ? expanding_rows(p, all_rows) : 0, rows = all_rows - early_rows;
 	const int tiles = ck_ceil_div(rows, p->tiles->max_rows), passes = tiles + expands;
-	const int outputs = ck_min(CK_PANEL, m->outputs - panel * CK_PANEL), steps = m->packed_inputs / ck_step_inputs(format);
+	const int outputs = ck_min(CK_PANEL, m->outputs - panel * CK_PANEL), rungs = m->packed_inputs / ck_rung_inputs(format);
 	const int read_once = passes == 1 && (expands || p->tiles->width[rows] == CK_PANEL);
-	const int block_steps = read_once ? steps : expands && tiles <= FEW_TILES ? L1_STEPS : L2_STEPS;
+	const int block_rungs = read_once ? rungs : expands && tiles <= FEW_TILES ? L1_RUNGS : L2_RUNGS;
 
 	ck_tile t = {
-		.w_stride = ck_step_bytes(expands ? CK_BF16 : format),
+		.w_stride = ck_rung_bytes(expands ? CK_BF16 : format),
 		.x_stride = p->prepared_stride,
 		.y_stride = p->y_stride,
 		.past_caches = read_once && p->past_caches,
 		.block = m->block,
 		.group_shift = m->group_shift,
 		.expanded = scratch,
-		.expanded_stride = read_once ? 0 : ck_step_bytes(CK_BF16),
+		.expanded_stride = read_once ? 0 : ck_rung_bytes(CK_BF16),
 	};
 	if (m->grids) t.grid = m->grids + (size_t)panel * m->groups * ck_grid_bytes(format);
-	for (int first = 0; first < steps; first += block_steps) {
-		t.steps = ck_min(block_steps, steps - first);
-		if (m->grids) t.first_block = m->first_block + first * ck_step_inputs(format) / m->block;
-		const char *x = p->prepared + prepared_bytes(m, p->tiles->input, (size_t)first * ck_step_inputs(format));
-		const size_t bytes = (size_t)t.steps * ck_step_bytes(format);
-		const char *w = m->steps + panel * m->panel_bytes + (size_t)first * ck_step_bytes(format);
+	for (int first = 0; first < rungs; first += block_rungs) {
+		t.rungs = ck_min(block_rungs, rungs - first);
+		if (m->grids) t.first_block = m->first_block + first * ck_rung_inputs(format) / m->block;
+		const char *x = p->prepared + prepared_bytes(m, p->tiles->input, (size_t)first * ck_rung_inputs(format));
+		const size_t bytes = (size_t)t.rungs * ck_rung_bytes(format);
+		const char *w = m->rungs + panel * m->panel_bytes + (size_t)first * ck_rung_bytes(format);
 		const char *ahead = w + (read_once ? CK_STREAM_AHEAD : bytes);
 		t.ahead_stride = ck_ceil_div(CK_LINE, passes);
 		if (expands) {
 			t.lane = 0;
-			ck_bf12_block(&t, m, panel, first, t.steps);
+			ck_bf12_block(&t, m, panel, first, t.rungs);
 			aim(&t, p, x, panel, first, first_row);
 			t.ahead = ahead;
 			p->k->tiles[CK_BF12].run[early_rows](&t);
@@ -185,11 +185,11 @@ static void panel_task(const void *job, int index, char *scratch) {
 				t.ahead = ahead + (uint32_t)(bytes / CK_PANEL * ((expands + tile) * CK_PANEL + t.lane)) / passes;
 				p->tiles->run[count](&t);
 			}
-			if (m->outliers && first + t.steps == steps) add_second_terms(p, &t, panel, row, count, outputs);
+			if (m->outliers && first + t.rungs == rungs) add_second_terms(p, &t, panel, row, count, outputs);
 			row += count;
 		}
 	}
-	for (int row = first_row; steps == 0 && row < first_row + all_rows; row++) {
+	for (int row = first_row; rungs == 0 && row < first_row + all_rows; row++) {
 		aim(&t, p, p->prepared, panel, 0, row);
 		memcpy(t.y, t.init, outputs * sizeof(float));
 	}

@@ -38,7 +38,7 @@ typedef struct {
 	int block, first_block, group_shift, groups;
 	int outliers; // whether blocks of activations with an outlier get a second term
 	size_t panel_bytes;
-	char *steps, *grids;
+	char *rungs, *grids;
 	float *bias;
 	int32_t *order; // NULL, or for each packed input the caller's input, -1 for none
 	ck_bf12_panel *bf12;
@@ -72,15 +72,15 @@ typedef struct {
 
 ck_packed ck_pack(ck_pool *, const ck_kernels *, const ck_matrix *, const ck_source *, ck_packing);
 
-static inline int ck_step_inputs(int format) {
+static inline int ck_rung_inputs(int format) {
 	return format == CK_INT4 ? 8 : format == CK_INT8 ? 4 : format == CK_F32 || format == CK_F16 ? 1 : 2;
 }
 
-static inline int ck_step_bytes(int format) { return format == CK_F16 ? 128 : format == CK_BF12 ? 192 : 256; }
+static inline int ck_rung_bytes(int format) { return format == CK_F16 ? 128 : format == CK_BF12 ? 192 : 256; }
 static inline int ck_grid_bytes(int format) { return format == CK_INT4 ? CK_INT4_GRID_BYTES : CK_INT8_GRID_BYTES; }
 
-// Points a tile at some steps of a BF12 panel. The blocks of a panel have to come in order.
-static inline void ck_bf12_block(ck_tile *t, const ck_matrix *m, int panel, int first, int steps) {
+// Points a tile at some rungs of a BF12 panel. The blocks of a panel have to come in order.
+static inline void ck_bf12_block(ck_tile *t, const ck_matrix *m, int panel, int first, int rungs) {
 	const ck_bf12_panel *info = &m->bf12[panel];
 	if (first == 0) {
 		t->base = info->base;
@@ -88,9 +88,9 @@ static inline void ck_bf12_block(ck_tile *t, const ck_matrix *m, int panel, int 
 		t->patches_end = t->patch + info->patches;
 	}
 	while (t->patch < t->patches_end && t->patch->index < (uint32_t)first * 2 * CK_PANEL) t->patch++;
-	t->first_step = first;
-	t->steps = steps;
-	t->w = m->steps + panel * m->panel_bytes + (size_t)first * ck_step_bytes(CK_BF12);
+	t->first_rung = first;
+	t->rungs = rungs;
+	t->w = m->rungs + panel * m->panel_bytes + (size_t)first * ck_rung_bytes(CK_BF12);
 	t->ahead = t->w + CK_STREAM_AHEAD;
 }
 

@@ -97,7 +97,7 @@ static void pack_floats(packing *p, int panel, workspace *ws, char *to) {
 		case CK_F16: p->k->to_f16(to, ws->columns[0], n * CK_PANEL, INFINITY); break;
 		default: p->k->encode_bf16(to, ws->columns[0], n);
 		}
-		to += n / ck_step_inputs(m->format) * ck_step_bytes(m->format);
+		to += n / ck_rung_inputs(m->format) * ck_rung_bytes(m->format);
 	}
 }
 
@@ -123,12 +123,12 @@ static void pack_bf12(packing *p, int panel, workspace *ws, char *to) {
 	const ck_matrix *m = p->m;
 	uint32_t base = choose_base(p, ws), count = 0;
 	for (int at = 0; at < m->inputs && !p->too_many_patches; at += CHUNK) {
-		int n = ck_min(CHUNK, m->inputs - at), steps = ck_ceil_div(n, 2);
+		int n = ck_min(CHUNK, m->inputs - at), rungs = ck_ceil_div(n, 2);
 		load_columns(p, ws, p->how.first_column + at, n);
 		if (p->how.finite && !finite_columns(p, ws, panel)) return;
-		p->k->encode_bf16((char *)ws->plain, ws->columns[0], 2 * steps);
-		int outside = p->k->shrink_bf12(to, (char *)ws->plain, steps, base, ws->outside);
-		to += steps * ck_step_bytes(CK_BF12);
+		p->k->encode_bf16((char *)ws->plain, ws->columns[0], 2 * rungs);
+		int outside = p->k->shrink_bf12(to, (char *)ws->plain, rungs, base, ws->outside);
+		to += rungs * ck_rung_bytes(CK_BF12);
 		for (int i = 0; i < outside; i++) {
 			int index = ws->outside[i], output = index / 2 % CK_PANEL, input = index / (2 * CK_PANEL) * 2 + index % 2;
 			if (output >= ws->outputs || input >= n) continue;
@@ -201,7 +201,7 @@ static void pack_codes(packing *p, int panel, workspace *ws, char *to) {
 static void panel_task(const void *job, int panel, char *scratch) {
 	packing *p = (packing *)job;
 	workspace *ws = (workspace *)scratch;
-	char *to = p->m->steps + panel * p->m->panel_bytes;
+	char *to = p->m->rungs + panel * p->m->panel_bytes;
 	find_sources(p, panel, ws);
 	switch (p->m->format) {
 	case CK_BF12: pack_bf12(p, panel, ws, to); break;

@@ -117,7 +117,7 @@ func (p *Pool) Pack(arena *Arena, w Weights) (*Matrix, error) {
 	if w.Format.quantized() {
 		m.c.grids = (*C.char)(arena.take(gridBytes(&m.c)))
 	}
-	m.c.steps, m.bytes = (*C.char)(arena.take(stepBytes(&m.c))), w.Bytes()
+	m.c.rungs, m.bytes = (*C.char)(arena.take(rungBytes(&m.c))), w.Bytes()
 	row := int(C.ck_pack(p.threads, p.kernels, &m.c, &sources[0], how).bad_row)
 	for _, source := range w.Sources {
 		if row >= 0 && row < source.Rows {
@@ -169,19 +169,19 @@ func (p *Pool) packBF12(arena *Arena, m *Matrix, sources *C.ck_source, how C.ck_
 	capacity := int(m.c.outputs) * int(m.c.inputs) / weightsPerPatch
 	c, start := m.c, arena.used
 	c.format, c.panel_bytes = C.int(bf12), c.panel_bytes/4*3
-	if stepBytes(&m.c)-stepBytes(&c) < panels(&c)*C.sizeof_ck_bf12_panel+capacity*C.sizeof_ck_patch+2*cacheLine {
+	if rungBytes(&m.c)-rungBytes(&c) < panels(&c)*C.sizeof_ck_bf12_panel+capacity*C.sizeof_ck_patch+2*cacheLine {
 		return false
 	}
 	c.bf12 = (*C.ck_bf12_panel)(arena.take(panels(&c) * C.sizeof_ck_bf12_panel))
-	c.steps = (*C.char)(arena.take(stepBytes(&c)))
-	stepsEnd := arena.used
+	c.rungs = (*C.char)(arena.take(rungBytes(&c)))
+	rungsEnd := arena.used
 	c.patches, how.patch_capacity = (*C.ck_patch)(arena.take(capacity*C.sizeof_ck_patch)), C.uint32_t(capacity)
 	packed := C.ck_pack(p.threads, p.kernels, &c, sources, how)
 	if packed.too_many_patches != 0 || packed.bad_row >= 0 {
 		arena.used = start // the plain matrix overwrites all that this one wrote
 		return false
 	}
-	arena.used = stepsEnd + roundUp(int(packed.patches)*C.sizeof_ck_patch, cacheLine)
+	arena.used = rungsEnd + roundUp(int(packed.patches)*C.sizeof_ck_patch, cacheLine)
 	m.c, m.bytes = c, int64(arena.used-start)
 	return true
 }
@@ -194,6 +194,7 @@ func (m *Matrix) Codes(row int, codes []uint8, scales []float32, zeros []uint8) 
 
 // An Image is the memory of a Plain matrix, for another device to copy. kernels.h has its layout.
 type Image struct {
+	// Steps has the rungs of the panels.
 	Steps, Grids []byte
 	Bias         []float32
 	// Packed input i multiplies activation Order[i], or without an Order activation i−Lead, and
@@ -206,7 +207,7 @@ type Image struct {
 func (m *Matrix) Image() Image {
 	require(Format(m.c.format) != bf12, "only a Plain matrix has an image")
 	return Image{
-		Steps: view[byte](unsafe.Pointer(m.c.steps), stepBytes(&m.c)), Grids: view[byte](unsafe.Pointer(m.c.grids), gridBytes(&m.c)),
+		Steps: view[byte](unsafe.Pointer(m.c.rungs), rungBytes(&m.c)), Grids: view[byte](unsafe.Pointer(m.c.grids), gridBytes(&m.c)),
 		Bias: view[float32](unsafe.Pointer(m.c.bias), int(m.c.outputs)), Order: view[int32](unsafe.Pointer(m.c.order), int(m.c.packed_inputs)),
 		PackedInputs: int(m.c.packed_inputs), Lead: int(m.c.lead), InGroup: int(m.c.first_block * m.c.block), Groups: int(m.c.groups),
 	}

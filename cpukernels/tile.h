@@ -68,8 +68,8 @@ INLINE const char *fetch_ahead(const char *ahead, size_t stride, int bytes, int 
 		 LANES * vectors(6)}, \
 	};
 
-// Defines a function that keeps the arithmetic units full with `step`, worth ops_per_lane.
-#define PEAK(name, type, step, ops_per_lane) \
+// Defines a function that keeps the arithmetic units full with `multiply`, worth ops_per_lane.
+#define PEAK(name, type, multiply, ops_per_lane) \
 	static double name(long rounds) { \
 		static volatile uint32_t operand; \
 		vu a = splat_u(operand), b = splat_u(operand); \
@@ -79,7 +79,7 @@ INLINE const char *fetch_ahead(const char *ahead, size_t stride, int bytes, int 
 			UNROLLED for (int i = 0; i < PEAK_CHAINS; i++) { \
 				IN_REGISTER(a); \
 				__asm__ volatile(""); \
-				sums[i] = step(sums[i], a, b); \
+				sums[i] = multiply(sums[i], a, b); \
 				IN_REGISTER(sums[i]); \
 			} \
 		} \

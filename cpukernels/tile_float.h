@@ -14,14 +14,14 @@ INLINE vf dot_f32(vf sums, vu w, vu x) { return mul_add((vf)w, (vf)x, sums); }
 
 INLINE vu part_of(vu w, int format, int part) { return PARTS(format) == 1 ? w : part ? w & 0xffff0000 : w << 16; }
 
-// Loads input `part` of a step for one vector of outputs.
-INLINE vu load_weights(const char *step, int format, int vector, int part) {
-	if (format == CK_F16) return (vu)f16_to_float(load_half(step + vector * VECTOR_BYTES / 2));
-	return part_of(load_u(step + vector * VECTOR_BYTES), format, part);
+// Loads input `part` of a rung for one vector of outputs.
+INLINE vu load_weights(const char *rung, int format, int vector, int part) {
+	if (format == CK_F16) return (vu)f16_to_float(load_half(rung + vector * VECTOR_BYTES / 2));
+	return part_of(load_u(rung + vector * VECTOR_BYTES), format, part);
 }
 
-// Adds `steps` of a tile's steps, from `first` on, to sums.
-INLINE void add_steps(float_sums sums, const ck_tile *t, size_t first, int steps, int format, int rows, int vectors) {
+// Adds `rungs` of a tile's rungs, from `first` on, to sums.
+INLINE void add_rungs(float_sums sums, const ck_tile *t, size_t first, int rungs, int format, int rows, int vectors) {
 	const int parts = PARTS(format), bytes = vectors * VECTOR_BYTES / (format == CK_F16 ? 2 : 1);
 	const char *w = t->w + first * t->w_stride, *x = t->x + first * 4 * parts;
 	const char *ahead = t->ahead + first * bytes * t->ahead_stride / CK_LINE;
@@ -42,27 +42,27 @@ INLINE void add_steps(float_sums sums, const ck_tile *t, size_t first, int steps
 					if (parts > 1 && rows > 1) IN_PLACE(sums[r][v], weights[v], input);
 				}
 			}
-			// Loading a step again for its second part costs less than the registers to keep it.
+			// Loading a rung again for its second part costs less than the registers to keep it.
 			if (parts > 1 && rows > 1) __asm__("" : "+r"(w));
 		}
 		w += w_stride;
-	} while (--steps);
+	} while (--rungs);
 }
 
 INLINE void float_tile(const ck_tile *t, int format, int rows, int vectors) {
 	float_sums sums;
 	if (format != CK_F32) {
 		load_sums(sums, t, rows, vectors);
-		add_steps(sums, t, 0, t->steps, format, rows, vectors);
+		add_rungs(sums, t, 0, t->rungs, format, rows, vectors);
 		store_sums(t, sums, rows, vectors);
 		return;
 	}
 	// fp32 is the exact mode. Short runs are summed apart, so that a large total is rounded seldom.
-	for (int first = 0; first < t->steps; first += CK_F32_RUN) {
+	for (int first = 0; first < t->rungs; first += CK_F32_RUN) {
 		UNROLLED for (int r = 0; r < rows; r++) {
 			UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = (vf){0};
 		}
-		add_steps(sums, t, first, ck_min(CK_F32_RUN, t->steps - first), format, rows, vectors);
+		add_rungs(sums, t, first, ck_min(CK_F32_RUN, t->rungs - first), format, rows, vectors);
 		UNROLLED for (int r = 0; r < rows; r++) {
 			const float *total = first == 0 ? t->init + r * t->init_stride : t->y + r * t->y_stride;
 			UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] += load(total + v * LANES);
@@ -79,7 +79,7 @@ INLINE void add_bf16(float_sums sums, int v, vu w, const char *x, size_t x_strid
 }
 
 INLINE void bf12_tile(const ck_tile *t, int rows) {
-	enum { VECTORS = CK_PANEL / LANES, STEP_WORDS = 2 * CK_PANEL };
+	enum { VECTORS = CK_PANEL / LANES, RUNG_WORDS = 2 * CK_PANEL };
 	float_sums sums;
 	load_sums(sums, t, rows, VECTORS);
 	const char *w = t->w, *x = t->x, *ahead = t->ahead;
@@ -88,21 +88,21 @@ INLINE void bf12_tile(const ck_tile *t, int rows) {
 	const int past_caches = fetches_past_caches(t, rows);
 	const vu bases = splat_u(BOTH(t->base));
 	const ck_patch *patch = t->patch;
-	const uint32_t end = t->first_step + t->steps;
-	uint32_t step = t->first_step;
-	for (;; step++, w += 3 * CK_LINE, x += 4 * PARTS(CK_BF16), to += to_stride) {
-		const uint32_t patched = patch < t->patches_end ? (uint32_t)ck_min(patch->index / STEP_WORDS, end) : end;
-		for (; step < patched; step++, w += 3 * CK_LINE, x += 4 * PARTS(CK_BF16), to += to_stride) {
+	const uint32_t end = t->first_rung + t->rungs;
+	uint32_t rung = t->first_rung;
+	for (;; rung++, w += 3 * CK_LINE, x += 4 * PARTS(CK_BF16), to += to_stride) {
+		const uint32_t patched = patch < t->patches_end ? (uint32_t)ck_min(patch->index / RUNG_WORDS, end) : end;
+		for (; rung < patched; rung++, w += 3 * CK_LINE, x += 4 * PARTS(CK_BF16), to += to_stride) {
 			ahead = fetch_ahead(ahead, ahead_stride, 3 * CK_LINE, past_caches);
 			vu plain[VECTORS];
 			UNROLLED for (int v = 0; v < VECTORS; v++) add_bf16(sums, v, plain[v] = expand_bf12(w, v, bases), x, x_stride, rows);
 			if (to_stride == 0) continue;
 			UNROLLED for (int v = 0; v < VECTORS; v++) store_u(to + v * VECTOR_BYTES, plain[v]);
 		}
-		if (step == end) break;
+		if (rung == end) break;
 		ahead = fetch_ahead(ahead, ahead_stride, 3 * CK_LINE, past_caches);
 		UNROLLED for (int v = 0; v < VECTORS; v++) store_u(to + v * VECTOR_BYTES, expand_bf12(w, v, bases));
-		for (; patch < t->patches_end && patch->index / STEP_WORDS == step; patch++) memcpy(to + patch->index % STEP_WORDS * 2, &patch->word, 2);
+		for (; patch < t->patches_end && patch->index / RUNG_WORDS == rung; patch++) memcpy(to + patch->index % RUNG_WORDS * 2, &patch->word, 2);
 		UNROLLED for (int v = 0; v < VECTORS; v++) add_bf16(sums, v, load_u(to + v * VECTOR_BYTES), x, x_stride, rows);
 	}
 	store_sums(t, sums, rows, VECTORS);

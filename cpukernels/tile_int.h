@@ -5,7 +5,7 @@
 
 typedef vi int_sums[CK_MAX_TILE_ROWS][MAX_VECTORS];
 
-// Eight steps of dot4 fit 16 bits: 8 · 2 · 15 · 127 < 2^15.
+// Eight rungs of dot4 fit 16 bits: 8 · 2 · 15 · 127 < 2^15.
 enum { RUN = 32 };
 
 INLINE vi load_zeros(const char *grid, int format, size_t lane) {
@@ -19,7 +19,7 @@ INLINE vf load_scales(const char *grid, int format, size_t lane) {
 	return (vf)(widen_halves(load_half(grid + 2 * lane)) << 16 | more << 8);
 }
 
-// Adds four inputs: a step of INT8, or one nibble of a step of INT4.
+// Adds four inputs: a rung of INT8, or one nibble of a rung of INT4.
 INLINE void add_inputs(int_sums sums, const char *w, const char *x, size_t x_stride, int format, int nibble, int rows,
                        int vectors) {
 	vu codes[MAX_VECTORS];
@@ -38,12 +38,12 @@ INLINE void add_inputs(int_sums sums, const char *w, const char *x, size_t x_str
 }
 
 INLINE void int_tile(const ck_tile *t, int format, int rows, int vectors) {
-	const int step_inputs = format == CK_INT4 ? 8 : 4, narrow = NARROW_DOT4 && format == CK_INT4;
+	const int rung_inputs = format == CK_INT4 ? 8 : 4, narrow = NARROW_DOT4 && format == CK_INT4;
 	const int grid_bytes = format == CK_INT4 ? CK_INT4_GRID_BYTES : CK_INT8_GRID_BYTES;
 	const size_t x_stride = t->x_stride, ahead_stride = t->ahead_stride;
 	const char *w = t->w, *x = t->x, *ahead = t->ahead;
 	const size_t lane = t->lane;
-	const int past_caches = fetches_past_caches(t, rows), block = t->block, end = t->first_block + t->steps * step_inputs / block;
+	const int past_caches = fetches_past_caches(t, rows), block = t->block, end = t->first_block + t->rungs * rung_inputs / block;
 
 	// The integer sums take the registers, so the float ones live in memory.
 	float_sums totals;
@@ -72,11 +72,11 @@ INLINE void int_tile(const ck_tile *t, int format, int rows, int vectors) {
 				ahead = fetch_ahead(ahead, ahead_stride, vectors * VECTOR_BYTES, past_caches);
 				add_inputs(run, w, x, x_stride, format, 0, rows, vectors);
 				if (format == CK_INT4) {
-					if (rows > 2) __asm__("" : "+r"(w)); // load again rather than hold the step in registers
+					if (rows > 2) __asm__("" : "+r"(w)); // load again rather than hold the rung in registers
 					add_inputs(run, w, x + 4, x_stride, format, 1, rows, vectors);
 				}
 				w += 4 * CK_PANEL;
-				x += step_inputs;
+				x += rung_inputs;
 				__asm__("" : "+r"(x)); // or gcc works the pointers out again from the trip count
 			} while (x < run_end);
 			UNROLLED for (int r = 0; r < rows; r++) {

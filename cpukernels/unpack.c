@@ -15,7 +15,7 @@ static uint32_t word_at(const char *words, size_t index) {
 	return word;
 }
 
-static const char *panel_of(const ck_matrix *m, int row) { return m->steps + row / CK_PANEL * m->panel_bytes; }
+static const char *panel_of(const ck_matrix *m, int row) { return m->rungs + row / CK_PANEL * m->panel_bytes; }
 
 static int code_at(const ck_matrix *m, int row, int input) {
 	const uint8_t *bytes = (const uint8_t *)panel_of(m, row) + row % CK_PANEL * 4 + input % 4;
@@ -56,14 +56,14 @@ static void dequantize_row(const ck_matrix *m, int row, float *y) {
 }
 
 static void expand_row(const ck_kernels *k, const ck_matrix *m, int row, float *y, char *scratch) {
-	enum { STEPS = 64 };
-	ck_tile t = {.expanded = scratch, .expanded_stride = ck_step_bytes(CK_BF16), .ahead_stride = CK_LINE};
+	enum { RUNGS = 64 };
+	ck_tile t = {.expanded = scratch, .expanded_stride = ck_rung_bytes(CK_BF16), .ahead_stride = CK_LINE};
 	for (int i = 0; i < m->inputs; i++) {
-		if (i % (2 * STEPS) == 0) {
-			ck_bf12_block(&t, m, row / CK_PANEL, i / 2, ck_min(STEPS, (m->packed_inputs - i) / 2));
+		if (i % (2 * RUNGS) == 0) {
+			ck_bf12_block(&t, m, row / CK_PANEL, i / 2, ck_min(RUNGS, (m->packed_inputs - i) / 2));
 			k->tiles[CK_BF12].run[0](&t);
 		}
-		y[i] = from_bits(word_at(scratch, (i / 2 % STEPS * CK_PANEL + row % CK_PANEL) * 2 + i % 2) << 16);
+		y[i] = from_bits(word_at(scratch, (i / 2 % RUNGS * CK_PANEL + row % CK_PANEL) * 2 + i % 2) << 16);
 	}
 }
 

@@ -1,4 +1,4 @@
-// Turning columns of 64 float weights into steps, and choosing quantization grids.
+// Turning columns of 64 float weights into rungs, and choosing quantization grids.
 
 static int all_finite(const float *x, int n) {
 	vf poison = {0};
@@ -7,21 +7,21 @@ static int all_finite(const float *x, int n) {
 	return sum == sum;
 }
 
-static void encode_bf16(char *steps, const float *columns, int inputs) {
-	for (int k = 0; k < inputs; k += 2, columns += 2 * CK_PANEL, steps += 4 * CK_PANEL) {
+static void encode_bf16(char *rungs, const float *columns, int inputs) {
+	for (int k = 0; k < inputs; k += 2, columns += 2 * CK_PANEL, rungs += 4 * CK_PANEL) {
 		for (int i = 0; i < CK_PANEL; i += LANES) {
-			store_u(steps + 4 * i, round_to_bf16(load(columns + i)) >> 16 | round_to_bf16(load(columns + CK_PANEL + i)));
+			store_u(rungs + 4 * i, round_to_bf16(load(columns + i)) >> 16 | round_to_bf16(load(columns + CK_PANEL + i)));
 		}
 	}
 }
 
-static void encode_codes(char *steps, const float *columns, int inputs, int bits) {
-	const int per_step = 32 / bits;
-	for (int k = 0; k < inputs; k += per_step, columns += per_step * CK_PANEL, steps += 4 * CK_PANEL) {
+static void encode_codes(char *rungs, const float *columns, int inputs, int bits) {
+	const int per_rung = 32 / bits;
+	for (int k = 0; k < inputs; k += per_rung, columns += per_rung * CK_PANEL, rungs += 4 * CK_PANEL) {
 		for (int i = 0; i < CK_PANEL; i += LANES) {
 			vu word = {0};
-			for (int j = 0; j < per_step; j++) word |= (vu)truncate_to_int(load(columns + j * CK_PANEL + i)) << (j % 4 * 8 + j / 4 * 4);
-			store_u(steps + 4 * i, word);
+			for (int j = 0; j < per_rung; j++) word |= (vu)truncate_to_int(load(columns + j * CK_PANEL + i)) << (j % 4 * 8 + j / 4 * 4);
+			store_u(rungs + 4 * i, word);
 		}
 	}
 }
@@ -84,7 +84,7 @@ INLINE vf search_alignment(vf finest, const float *columns, const float *importa
 	for (int i = 0; count > 0 && i < CANDIDATES; i++) {
 		vf scale = (vf)((vu)finest + (i << 16)), inverse = 1.0f / scale, error = splat(rest / 12);
 		for (int j = 0; j < count; j++) {
-			vf steps = load(columns + notable[j] * CK_PANEL) * inverse, miss = steps - nearest(steps);
+			vf levels = load(columns + notable[j] * CK_PANEL) * inverse, miss = levels - nearest(levels);
 			error += miss * miss * importance[notable[j]];
 		}
 		error *= (scale / finest) * (scale / finest);

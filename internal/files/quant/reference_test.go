@@ -90,14 +90,14 @@ func TestStoredCodesAreKeptExactly(t *testing.T) {
 		defer floats.Close()
 		const ranks = 3
 		plan := must(autotp.Derive(codes.Graph, autotp.Options{Ranks: ranks}))
-		for _, step := range plan.Steps {
+		for _, action := range plan.Actions {
 			for rank := range ranks {
-				for _, slice := range plan.Slices(step, rank) {
+				for _, slice := range plan.Slices(action, rank) {
 					rescaled := strings.HasSuffix(dir, "scaled-activation") && strings.Contains(slice.Tensor, "4h_to_h")
 					if slice.Columns.Len() == 0 || slice.RowCount() == 0 || rescaled {
 						continue
 					}
-					if role := codes.Role(step.Node); !slices.Equal(held(pool, codes, slice, role), held(pool, floats, slice, role)) {
+					if role := codes.Role(action.Node); !slices.Equal(held(pool, codes, slice, role), held(pool, floats, slice, role)) {
 						t.Errorf("%s differs on rank %d", slice.Tensor, rank)
 					}
 				}

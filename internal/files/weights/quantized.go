@@ -27,16 +27,16 @@ func (m *Model) List() ([]Weight, error) {
 	}
 	var list []Weight
 	seen := map[string]bool{}
-	for _, step := range plan.Steps {
-		for _, slice := range plan.Slices(step, 0) {
+	for _, action := range plan.Actions {
+		for _, slice := range plan.Slices(action, 0) {
 			if seen[slice.Tensor] {
 				continue
 			}
 			seen[slice.Tensor], slice.Rows = true, []autotp.Range{{To: slice.Height}}
 			weight := Weight{Slice: slice}
 			if slice.Width > 0 {
-				weight.Role = m.Role(step.Node)
-				weight.Module = module(step.Node, weight)
+				weight.Role = m.Role(action.Node)
+				weight.Module = module(action.Node, weight)
 			}
 			list = append(list, weight)
 		}

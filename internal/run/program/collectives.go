@@ -32,10 +32,10 @@ func (b *Program) gather(y, x backend.Rows, widths []int) error {
 	return nil
 }
 
-func (c *compiler) allReduce(step *autotp.Step) {
-	b, x := c.Program, c.input(step, 0)
+func (c *compiler) allReduce(action *autotp.Action) {
+	b, x := c.Program, c.input(action, 0)
 	x.shared = true
-	c.alias(step, x)
+	c.alias(action, x)
 	c.emitFallible(backend.Collectives, func() error { return b.sum(b.rows(x)) })
 }
 
@@ -47,14 +47,14 @@ func (c *compiler) ownedWidths(axis *graph.Axis) []int {
 	return widths
 }
 
-func (c *compiler) allGather(step *autotp.Step) {
-	b, x, width := c.Program, c.input(step, 0), c.width(step)
-	y := c.buffers.takeStrided(width, width, c.readers[step])
-	c.values[step], x.shared, y.shared = y, true, true
-	widths := c.ownedWidths(step.Node.Axis)
+func (c *compiler) allGather(action *autotp.Action) {
+	b, x, width := c.Program, c.input(action, 0), c.width(action)
+	y := c.buffers.takeStrided(width, width, c.readers[action])
+	c.values[action], x.shared, y.shared = y, true, true
+	widths := c.ownedWidths(action.Node.Axis)
 	x = x.last(widths[c.rank]) // without the KV heads that an earlier rank has too
 	// Only the leader samples.
-	needed := c.rank == 0 || step != c.plan.Steps[len(c.plan.Steps)-1]
+	needed := c.rank == 0 || action != c.plan.Actions[len(c.plan.Actions)-1]
 	c.emitFallible(backend.Collectives, func() error {
 		if needed {
 			return b.gather(b.rows(y), b.rows(x), widths)

@@ -12,36 +12,36 @@ import (
 	"github.com/cleave/cleave/models/graph"
 )
 
-// A compiler turns a plan's steps into operations on buffers.
+// A compiler turns a plan's actions into operations on buffers.
 type compiler struct {
 	*Program
 	*layout
-	values     map[*autotp.Step]value
-	readers    map[*autotp.Step]int
+	values     map[*autotp.Action]value
+	readers    map[*autotp.Action]int
 	operations []operation
 	// cacheOffset is where the next attention's part of a page starts.
 	cacheOffset int
 }
 
 func (b *Program) compile(l *layout) error {
-	c := compiler{Program: b, layout: l, values: map[*autotp.Step]value{}, readers: map[*autotp.Step]int{}}
-	steps, bodyEnd := l.plan.Steps, 0
-	for i, step := range steps {
-		for _, input := range step.Inputs {
+	c := compiler{Program: b, layout: l, values: map[*autotp.Action]value{}, readers: map[*autotp.Action]int{}}
+	actions, bodyEnd := l.plan.Actions, 0
+	for i, action := range actions {
+		for _, input := range action.Inputs {
 			c.readers[input]++
 		}
-		switch step.Node.Op.(type) {
+		switch action.Node.Op.(type) {
 		case graph.Embed, graph.Rope, graph.Attend:
 			bodyEnd = i
 		}
 	}
-	last := steps[len(steps)-1]
+	last := actions[len(actions)-1]
 	c.readers[last]++
-	for i, step := range steps {
-		if err := c.lower(step); err != nil {
+	for i, action := range actions {
+		if err := c.lower(action); err != nil {
 			return err
 		}
-		for _, input := range step.Inputs {
+		for _, input := range action.Inputs {
 			c.values[input].readers--
 		}
 		if i == bodyEnd {
@@ -61,21 +61,21 @@ func (c *compiler) emitFallible(kind backend.Kind, run func() error) {
 	c.operations = append(c.operations, operation{kind, run})
 }
 
-// width is the number of features of a step's value that this rank holds.
-func (c *compiler) width(step *autotp.Step) int { return c.plan.Held(step, c.rank).Len() }
+// width is the number of features of an action's value that this rank holds.
+func (c *compiler) width(action *autotp.Action) int { return c.plan.Held(action, c.rank).Len() }
 
-func (c *compiler) result(step *autotp.Step) value {
-	c.values[step] = c.buffers.take(c.width(step), c.readers[step])
-	return c.values[step]
+func (c *compiler) result(action *autotp.Action) value {
+	c.values[action] = c.buffers.take(c.width(action), c.readers[action])
+	return c.values[action]
 }
 
-// alias makes v the value of step too.
-func (c *compiler) alias(step *autotp.Step, v value) {
-	v.readers += c.readers[step]
-	c.values[step] = v
+// alias makes v the value of action too.
+func (c *compiler) alias(action *autotp.Action, v value) {
+	v.readers += c.readers[action]
+	c.values[action] = v
 }
 
-func (c *compiler) input(step *autotp.Step, i int) value { return c.values[step.Inputs[i]] }
+func (c *compiler) input(action *autotp.Action, i int) value { return c.values[action.Inputs[i]] }
 
 var activations = map[graph.Activation]cpukernels.Activation{
 	graph.SiLU: cpukernels.SiLU, graph.GELU: cpukernels.GELU, graph.GELUTanh: cpukernels.GELUTanh,
@@ -83,54 +83,54 @@ var activations = map[graph.Activation]cpukernels.Activation{
 	graph.Tanh: cpukernels.Tanh, graph.Sigmoid: cpukernels.Sigmoid, graph.Identity: cpukernels.Identity,
 }
 
-func (c *compiler) lower(step *autotp.Step) error {
+func (c *compiler) lower(action *autotp.Action) error {
 	b := c.Program
-	switch step.Kind {
+	switch action.Kind {
 	case autotp.AllReduce:
-		c.allReduce(step)
+		c.allReduce(action)
 		return nil
 	case autotp.AllGather:
-		c.allGather(step)
+		c.allGather(action)
 		return nil
 	case autotp.Narrow:
-		x, held := c.input(step, 0), c.plan.Held(step, c.rank)
-		c.alias(step, value{x.buffer, x.offset + held.From, held.Len()})
+		x, held := c.input(action, 0), c.plan.Held(action, c.rank)
+		c.alias(action, value{x.buffer, x.offset + held.From, held.Len()})
 		return nil
 	}
-	switch op := step.Node.Op.(type) {
+	switch op := action.Node.Op.(type) {
 	case graph.Embed:
-		c.embed(step, op)
+		c.embed(action, op)
 	case graph.Linear:
-		c.linear(step)
+		c.linear(action)
 	case graph.Norm:
-		return c.norm(step, op)
+		return c.norm(action, op)
 	case graph.Rope:
-		x, y, r := c.input(step, 0), c.result(step), b.rotor(op)
+		x, y, r := c.input(action, 0), c.result(action), b.rotor(op)
 		c.emit(backend.Other, func() {
-			b.device.Rotate(b.rows(y), b.rows(x), b.rows(r.angles), step.Node.Axis.Unit, op.Interleaved)
+			b.device.Rotate(b.rows(y), b.rows(x), b.rows(r.angles), action.Node.Axis.Unit, op.Interleaved)
 		})
 	case graph.Attend:
-		c.attend(step)
+		c.attend(action)
 	case graph.Act:
-		c.activate(step, activations[op.Fn])
+		c.activate(action, activations[op.Fn])
 	case graph.Add:
-		c.add(step)
+		c.add(action)
 	case graph.Scale:
-		x, y := c.input(step, 0), c.result(step)
+		x, y := c.input(action, 0), c.result(action)
 		c.emit(backend.Other, func() { b.device.Add(b.rows(y), backend.Rows{}, b.rows(x), float32(op.By)) })
 	case graph.Clamp:
-		x, y := c.input(step, 0), c.result(step)
+		x, y := c.input(action, 0), c.result(action)
 		c.emit(backend.Other, func() { b.device.Clamp(b.rows(y), b.rows(x), float32(op.Limit)) })
 	case graph.Experts:
-		c.mixture(step, op)
+		c.mixture(action, op)
 	default:
 		return fmt.Errorf("no kernel computes the operation %T", op)
 	}
 	return nil
 }
 
-func (c *compiler) embed(step *autotp.Step, op graph.Embed) {
-	b, y, table := c.Program, c.result(step), c.of[step]
+func (c *compiler) embed(action *autotp.Action, op graph.Embed) {
+	b, y, table := c.Program, c.result(action), c.of[action]
 	first := c.plan.Features(op.Over, c.rank).From
 	c.emit(backend.Other, func() {
 		if op.ByPosition {
@@ -142,23 +142,23 @@ func (c *compiler) embed(step *autotp.Step, op graph.Embed) {
 }
 
 // linear computes, at the first layer of a product, all of them.
-func (c *compiler) linear(step *autotp.Step) {
-	b, p := c.Program, c.of[step]
-	if step != p.steps[0] {
+func (c *compiler) linear(action *autotp.Action) {
+	b, p := c.Program, c.of[action]
+	if action != p.actions[0] {
 		return
 	}
-	x, y := c.input(step, 0), c.buffers.take(c.model.Layout(p.Matrix).Outputs, 0)
+	x, y := c.input(action, 0), c.buffers.take(c.model.Layout(p.Matrix).Outputs, 0)
 	part := value{buffer: y.buffer}
-	for _, layer := range p.steps {
+	for _, layer := range p.actions {
 		part.offset, part.width = part.offset+part.width, c.width(layer)
 		c.alias(layer, part)
 	}
 	c.emit(backend.Products, func() { b.multiply(b.rows(y), b.rows(x), p, nil) })
 }
 
-func (c *compiler) attend(step *autotp.Step) {
-	b, a, offset := c.Program, c.attention(step), c.cacheOffset
-	q, k, v, y := c.input(step, 0), c.input(step, 1), c.input(step, 2), c.result(step)
+func (c *compiler) attend(action *autotp.Action) {
+	b, a, offset := c.Program, c.attention(action), c.cacheOffset
+	q, k, v, y := c.input(action, 0), c.input(action, 1), c.input(action, 2), c.result(action)
 	c.cacheOffset += a.PageBytes()
 	c.emitFallible(backend.Attention, func() error {
 		b.device.Attend(b.rows(y), b.rows(q), b.rows(k), b.rows(v), &a, offset)
@@ -170,29 +170,29 @@ func (c *compiler) attend(step *autotp.Step) {
 	})
 }
 
-func (c *compiler) activate(step *autotp.Step, fn cpukernels.Activation) {
-	b, x, y := c.Program, c.input(step, 0), c.result(step)
-	if len(step.Inputs) == 1 {
+func (c *compiler) activate(action *autotp.Action, fn cpukernels.Activation) {
+	b, x, y := c.Program, c.input(action, 0), c.result(action)
+	if len(action.Inputs) == 1 {
 		c.emit(backend.Activations, func() { b.device.Activate(b.rows(y), b.rows(x), backend.Rows{}, fn) })
 		return
 	}
-	times := c.input(step, 1)
+	times := c.input(action, 1)
 	c.emit(backend.Activations, func() { b.device.Activate(b.rows(y), b.rows(x), b.rows(times), fn) })
 }
 
-func (c *compiler) add(step *autotp.Step) {
-	b, addends := c.Program, step.Addends(c.rank)
+func (c *compiler) add(action *autotp.Action) {
+	b, addends := c.Program, action.Addends(c.rank)
 	first := c.values[addends[0]]
 	// Summing into an addend that nothing else will read saves a pass over memory.
-	spare := slices.IndexFunc(addends[:min(2, len(addends))], func(addend *autotp.Step) bool {
+	spare := slices.IndexFunc(addends[:min(2, len(addends))], func(addend *autotp.Action) bool {
 		return c.values[addend].readers == 1 && c.values[addend].offset == 0
 	})
 	if spare >= 0 {
-		c.alias(step, c.values[addends[spare]])
+		c.alias(action, c.values[addends[spare]])
 	} else {
-		c.result(step)
+		c.result(action)
 	}
-	y := c.values[step]
+	y := c.values[action]
 	if len(addends) == 1 && spare < 0 {
 		c.emit(backend.Other, func() { b.copy(b.rows(y), b.rows(first)) })
 	}

@@ -63,14 +63,14 @@ type mixture struct {
 	widths                           []int
 }
 
-func (c *compiler) mixture(step *autotp.Step, op graph.Experts) {
-	b, router, count := c.Program, c.input(step, 1), len(op.List)
-	m := &mixture{Program: b, experts: c.experts[step], fn: activations[op.Fn], x: c.input(step, 0), y: c.result(step)}
+func (c *compiler) mixture(action *autotp.Action, op graph.Experts) {
+	b, router, count := c.Program, c.input(action, 1), len(op.List)
+	m := &mixture{Program: b, experts: c.experts[action], fn: activations[op.Fn], x: c.input(action, 0), y: c.result(action)}
 	m.routes = routes{rows: make([][]int32, count), weights: make([][]float32, count), shares: make([]float64, count)}
 	inner := c.plan.Features(op.Inner, c.rank).Len()
 	m.gateAndUp, m.hidden, m.out = c.buffers.take(2*inner, 1), c.buffers.take(inner, 1), c.buffers.take(m.y.width, 1)
 	run := m.run
-	if step.GathersInner() {
+	if action.GathersInner() {
 		run, m.widths, m.gathered = m.runGathering, c.ownedWidths(op.Inner), c.buffers.takeStrided(op.Inner.Width(), op.Inner.Width(), 0)
 		m.hidden.shared, m.gathered.shared = true, true
 	}

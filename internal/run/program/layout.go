@@ -14,10 +14,10 @@ import (
 // Q, K and V, or gate and up, however the checkpoint stores them.
 type product struct {
 	weights.Matrix
-	// steps are the linear layers that it computes, one for each part; biases has one for each too.
-	steps  []*autotp.Step
-	biases []*autotp.Slice
-	packed backend.Matrix
+	// actions are the linear layers that it computes, one for each part; biases has one for each too.
+	actions []*autotp.Action
+	biases  []*autotp.Slice
+	packed  backend.Matrix
 	// detour is nil unless an adapter adds to the product.
 	detour *detour
 }
@@ -30,30 +30,30 @@ type layout struct {
 	// products are in running order.
 	products []*product
 	// of has a linear layer's or an embedding's product.
-	of map[*autotp.Step]*product
+	of map[*autotp.Action]*product
 	// experts has, for each expert, the products of its gate and up layers and then of its down layer.
-	experts map[*autotp.Step][][]*product
+	experts map[*autotp.Action][][]*product
 }
 
 func newLayout(model *weights.Model, plan *autotp.Plan, rank int) *layout {
-	l := &layout{model: model, plan: plan, rank: rank, of: map[*autotp.Step]*product{}, experts: map[*autotp.Step][][]*product{}}
-	readers := map[*autotp.Step][]*product{}
-	var embeddings []*autotp.Step
-	for _, step := range plan.Steps {
-		if step.Kind != autotp.Compute {
+	l := &layout{model: model, plan: plan, rank: rank, of: map[*autotp.Action]*product{}, experts: map[*autotp.Action][][]*product{}}
+	readers := map[*autotp.Action][]*product{}
+	var embeddings []*autotp.Action
+	for _, action := range plan.Actions {
+		if action.Kind != autotp.Compute {
 			continue
 		}
-		switch step.Node.Op.(type) {
+		switch action.Node.Op.(type) {
 		case graph.Embed:
-			embeddings = append(embeddings, step)
+			embeddings = append(embeddings, action)
 		case graph.Linear:
-			readers[step.Inputs[0]] = l.addLinear(step, readers[step.Inputs[0]])
+			readers[action.Inputs[0]] = l.addLinear(action, readers[action.Inputs[0]])
 		case graph.Experts:
-			l.addExperts(step)
+			l.addExperts(action)
 		}
 	}
-	for _, step := range embeddings {
-		l.addEmbedding(step)
+	for _, action := range embeddings {
+		l.addEmbedding(action)
 	}
 	return l
 }
@@ -65,10 +65,10 @@ func (l *layout) newProduct(role weights.Role, parts ...autotp.Slice) *product {
 }
 
 // addLinear joins one of the products that read the same value, or adds to them.
-func (l *layout) addLinear(step *autotp.Step, siblings []*product) []*product {
-	parts, role := l.plan.Slices(step, l.rank), l.model.Role(step.Node)
+func (l *layout) addLinear(action *autotp.Action, siblings []*product) []*product {
+	parts, role := l.plan.Slices(action, l.rank), l.model.Role(action.Node)
 	// A partial sum is all-reduced in place, so it needs a buffer to itself.
-	fusable := role == weights.Layer && step.Placement != autotp.Partial
+	fusable := role == weights.Layer && action.Placement != autotp.Partial
 	at := slices.IndexFunc(siblings, func(p *product) bool {
 		return fusable && p.Role == role && l.model.Stackable(p.Parts[0], parts[0])
 	})
@@ -80,13 +80,13 @@ func (l *layout) addLinear(step *autotp.Step, siblings []*product) []*product {
 		bias = &parts[1]
 	}
 	p := siblings[at]
-	p.Parts, p.steps, p.biases = append(p.Parts, parts[0]), append(p.steps, step), append(p.biases, bias)
-	l.of[step] = p
+	p.Parts, p.actions, p.biases = append(p.Parts, parts[0]), append(p.actions, action), append(p.biases, bias)
+	l.of[action] = p
 	return siblings
 }
 
-func (l *layout) addExperts(step *autotp.Step) {
-	for parts := range slices.Chunk(l.plan.Slices(step, l.rank), 3) {
+func (l *layout) addExperts(action *autotp.Action) {
+	for parts := range slices.Chunk(l.plan.Slices(action, l.rank), 3) {
 		gate, up, down := parts[0], parts[1], parts[2]
 		var expert []*product
 		if l.model.Stackable(gate, up) {
@@ -94,29 +94,29 @@ func (l *layout) addExperts(step *autotp.Step) {
 		} else {
 			expert = append(expert, l.newProduct(weights.Layer, gate), l.newProduct(weights.Layer, up))
 		}
-		l.experts[step] = append(l.experts[step], append(expert, l.newProduct(weights.Layer, down)))
+		l.experts[action] = append(l.experts[action], append(expert, l.newProduct(weights.Layer, down)))
 	}
 }
 
 // addEmbedding looks rows up in a tied head's matrix where there is one.
-func (l *layout) addEmbedding(step *autotp.Step) {
-	table := l.plan.Slices(step, l.rank)[0]
+func (l *layout) addEmbedding(action *autotp.Action) {
+	table := l.plan.Slices(action, l.rank)[0]
 	for _, p := range l.products {
 		if len(p.Parts) == 1 && p.Parts[0].Tensor == table.Tensor {
-			l.of[step] = p
+			l.of[action] = p
 			return
 		}
 	}
-	l.of[step] = l.newProduct(l.model.Role(step.Node), table)
+	l.of[action] = l.newProduct(l.model.Role(action.Node), table)
 }
 
-// attention describes a rank's part of an attention step.
-func (l *layout) attention(step *autotp.Step) cpukernels.Attention {
-	op, heads := step.Node.Op.(graph.Attend), step.Node.Axis
+// attention describes a rank's part of an attention action.
+func (l *layout) attention(action *autotp.Action) cpukernels.Attention {
+	op, heads := action.Node.Op.(graph.Attend), action.Node.Axis
 	share := l.plan.Share(heads, l.rank)
 	a := cpukernels.Attention{
 		Format: l.model.CacheFormat(), HeadSize: heads.Unit, FirstHead: share.From, Heads: share.Len(),
-		Group: heads.Size / step.Node.Inputs[1].Axis.Size, Scale: float32(op.Scale), SoftCap: float32(op.SoftCap), Window: op.Window,
+		Group: heads.Size / action.Node.Inputs[1].Axis.Size, Scale: float32(op.Scale), SoftCap: float32(op.SoftCap), Window: op.Window,
 	}
 	if op.Slopes != nil {
 		a.Slopes, a.CoarseSlopes = op.Slopes[share.From:share.To], op.CoarseSlopes
@@ -137,14 +137,14 @@ func (l *layout) memory() Memory {
 	for _, p := range l.products {
 		memory.Weights += l.model.Layout(p.Matrix).Bytes()
 	}
-	for _, step := range l.plan.Steps {
-		for _, slice := range l.plan.Slices(step, l.rank) {
+	for _, action := range l.plan.Actions {
+		for _, slice := range l.plan.Slices(action, l.rank) {
 			if slice.Width == 0 {
 				memory.Weights += 4 * int64(slice.RowCount())
 			}
 		}
-		if _, ok := step.Node.Op.(graph.Attend); ok && step.Kind == autotp.Compute {
-			a := l.attention(step)
+		if _, ok := action.Node.Op.(graph.Attend); ok && action.Kind == autotp.Compute {
+			a := l.attention(action)
 			memory.Page += int64(a.PageBytes())
 		}
 	}

@@ -43,9 +43,9 @@ func (b *Program) readVectors(model *weights.Model, sources []autotp.Slice, want
 	return read, b.device.Fetch(backend.Rows{})
 }
 
-func (c *compiler) norm(step *autotp.Step, op graph.Norm) (err error) {
-	b, x, y, axis := c.Program, c.input(step, 0), c.result(step), step.Node.Axis
-	n := &norm{sources: c.plan.Slices(step, c.rank)}
+func (c *compiler) norm(action *autotp.Action, op graph.Norm) (err error) {
+	b, x, y, axis := c.Program, c.input(action, 0), c.result(action), action.Node.Axis
+	n := &norm{sources: c.plan.Slices(action, c.rank)}
 	b.norms = append(b.norms, n)
 	if n.vectors, err = b.readVectors(c.model, n.sources, func([]autotp.Slice) bool { return true }); err != nil {
 		return err
@@ -54,7 +54,7 @@ func (c *compiler) norm(step *autotp.Step, op graph.Norm) (err error) {
 	if op.PerUnit {
 		how.Unit = axis.Unit
 	}
-	if step.SharesMoments() {
+	if action.SharesMoments() {
 		owned, totals := x.last(c.plan.Owned(axis, c.rank).Len()), c.buffers.takeStrided(2, 2, 0)
 		totals.shared = true
 		c.emitFallible(backend.Collectives, func() error {

@@ -1,4 +1,4 @@
-// Reads packed weights. A piece is the 16 bytes of a step that hold INPUTS inputs of OUTPUTS
+// Reads packed weights. A piece is the 16 bytes of a rung that hold INPUTS inputs of OUTPUTS
 // neighbouring outputs, so neighbouring threads load neighbouring pieces.
 
 struct piece {
@@ -16,7 +16,7 @@ template <int OUTPUTS> struct grid {
 };
 
 template <int outputs, int inputs> struct floats {
-	enum { OUTPUTS = outputs, INPUTS = inputs, STREAM_STEPS = 8 };
+	enum { OUTPUTS = outputs, INPUTS = inputs, STREAM_RUNGS = 8 };
 
 	DEVICE grid<OUTPUTS> grid_of(const matrix &, int, int) {
 		grid<OUTPUTS> g;
@@ -45,7 +45,7 @@ DEVICE const char *grid_address(const matrix &w, int output, int input, int byte
 }
 
 struct q8 {
-	enum { OUTPUTS = 4, INPUTS = 4, STREAM_STEPS = RUN / INPUTS };
+	enum { OUTPUTS = 4, INPUTS = 4, STREAM_RUNGS = RUN / INPUTS };
 
 	DEVICE float raw(const piece &p, int output, int input) { return lifted(p.words[output], input); }
 
@@ -58,7 +58,7 @@ struct q8 {
 };
 
 struct q4 {
-	enum { OUTPUTS = 4, INPUTS = 8, STREAM_STEPS = RUN / INPUTS };
+	enum { OUTPUTS = 4, INPUTS = 8, STREAM_RUNGS = RUN / INPUTS };
 
 	DEVICE float raw(const piece &p, int output, int input) { return lifted(p.words[output] >> (input & 4) & 0x0f0f0f0f, input % 4); }
 
@@ -75,12 +75,12 @@ struct q4 {
 	}
 };
 
-// Returns the piece that lies some steps after an output and a packed input, or zeros past the last input.
-template <class F> DEVICE piece piece_at(const matrix &w, unsigned output, unsigned input, int steps_on = 0) {
-	enum { STEP_BYTES = PANEL / F::OUTPUTS * PIECE_BYTES };
-	const unsigned long long step = (unsigned long long)(output / PANEL) * ((unsigned)w.packed_inputs / F::INPUTS) + input / F::INPUTS;
-	const char *first = w.panels + step * STEP_BYTES + output % PANEL / F::OUTPUTS * PIECE_BYTES;
-	return input + steps_on * F::INPUTS < (unsigned)w.packed_inputs ? load_piece(first + steps_on * STEP_BYTES) : piece{};
+// Returns the piece that lies some rungs after an output and a packed input, or zeros past the last input.
+template <class F> DEVICE piece piece_at(const matrix &w, unsigned output, unsigned input, int rungs_on = 0) {
+	enum { RUNG_BYTES = PANEL / F::OUTPUTS * PIECE_BYTES };
+	const unsigned long long rung = (unsigned long long)(output / PANEL) * ((unsigned)w.packed_inputs / F::INPUTS) + input / F::INPUTS;
+	const char *first = w.panels + rung * RUNG_BYTES + output % PANEL / F::OUTPUTS * PIECE_BYTES;
+	return input + rungs_on * F::INPUTS < (unsigned)w.packed_inputs ? load_piece(first + rungs_on * RUNG_BYTES) : piece{};
 }
 
 template <class F> struct weights {

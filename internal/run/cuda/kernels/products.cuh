@@ -11,15 +11,15 @@ DEVICE float biased(const matrix &w, int output, float sum) { return w.bias ? su
 // For decode: a block streams a strip of outputs past ROWS rows. Its threads divide the inputs into
 // slices. The order of a sum depends on the format alone, so every row has the same bits in any batch.
 template <class F, int ROWS> DEVICE void stream(const product_arguments &a) {
-	enum { LANES = STRIP / F::OUTPUTS, SLICES = THREADS / LANES, INPUTS = F::STREAM_STEPS * F::INPUTS };
+	enum { LANES = STRIP / F::OUTPUTS, SLICES = THREADS / LANES, INPUTS = F::STREAM_RUNGS * F::INPUTS };
 	__shared__ float partial[ROWS][SLICES][STRIP];
 	const int lane = threadIdx.x % LANES, slice = threadIdx.x / LANES;
 	const int first_row = blockIdx.x * ROWS, output = blockIdx.y * STRIP + lane * F::OUTPUTS;
 
 	float sums[ROWS][F::OUTPUTS] = {};
 	for (int first = slice * INPUTS; first < a.w.packed_inputs; first += SLICES * INPUTS) {
-		piece pieces[F::STREAM_STEPS];
-		UNROLLED for (int step = 0; step < F::STREAM_STEPS; step++) pieces[step] = piece_at<F>(a.w, output, first, step);
+		piece pieces[F::STREAM_RUNGS];
+		UNROLLED for (int rung = 0; rung < F::STREAM_RUNGS; rung++) pieces[rung] = piece_at<F>(a.w, output, first, rung);
 		const grid<F::OUTPUTS> g = F::grid_of(a.w, output, first);
 		float run[ROWS][F::OUTPUTS] = {};
 		UNROLLED for (int quad = 0; quad < INPUTS; quad += 4) {

@@ -153,8 +153,8 @@ func lead(ctx context.Context, model string, options Options, precision weights.
 func ropeSwitches(g *graph.Graph) []int {
 	var lengths []int
 	for _, node := range g.Nodes {
-		if rope, ok := node.Op.(graph.Rope); ok && rope.LongFrequencies != nil && !slices.Contains(lengths, rope.LongAfter) {
-			lengths = append(lengths, rope.LongAfter)
+		if length := node.Declare().State.VoidAfter; length > 0 && !slices.Contains(lengths, length) {
+			lengths = append(lengths, length)
 		}
 	}
 	return lengths

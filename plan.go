@@ -10,7 +10,6 @@ import (
 	"github.com/cleave/cleave/internal/job/topology"
 	"github.com/cleave/cleave/internal/run/backend"
 	"github.com/cleave/cleave/internal/run/program"
-	"github.com/cleave/cleave/models/graph"
 )
 
 // A Plan says how a model would be cut. All its ranges are half-open.
@@ -77,8 +76,8 @@ func PlanModel(ctx context.Context, model string, options Options) (Plan, error)
 		memory := program.Measure(described, cuts, r)
 		held := RankPlan{WeightBytes: memory.Weights, KVBytesPerToken: memory.Page / backend.PageTokens, CPUs: place.CPUs, Tensors: tensorSlices(cuts, r)}
 		for _, node := range slices.Backward(described.Graph.Nodes) {
-			if _, ok := node.Op.(graph.Attend); ok {
-				held.QueryHeads, held.KVHeads = pair(cuts.Share(node.Axis, r)), pair(cuts.Share(node.Inputs[1].Axis, r))
+			if values := node.Declare().Values; values != nil {
+				held.QueryHeads, held.KVHeads = pair(cuts.Share(node.Axis, r)), pair(cuts.Share(values.Axis, r))
 			}
 		}
 		plan.Ranks = append(plan.Ranks, held)
@@ -127,8 +126,8 @@ func collectives(cuts *autotp.Plan) []Collectives {
 		case action.Kind == autotp.AllGather:
 			c.Kind = "all-gather"
 		case action.GathersInner():
-			experts := action.Node.Op.(graph.Experts)
-			c.Kind, c.Bytes = "all-gather", 4*experts.TopK*experts.Inner.Width()
+			experts := action.Node.Declare()
+			c.Kind, c.Bytes = "all-gather", 4*experts.Picks*experts.Over.Width()
 		case action.Kind != autotp.AllReduce:
 			continue
 		}

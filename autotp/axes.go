@@ -1,6 +1,7 @@
 package autotp
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -49,20 +50,18 @@ func (p *Plan) Owned(axis *graph.Axis, rank int) Range {
 
 // wholeAxes returns the axes that no rank may cut.
 func wholeAxes(g *graph.Graph) map[*graph.Axis]bool {
-	whole := map[*graph.Axis]bool{}
+	whole := routerAxes(g)
 	for _, node := range g.Nodes {
-		switch node.Op.(type) {
-		case graph.Embed, graph.Add:
+		switch node.Declare().Rule {
+		case graph.Lookup, graph.Sum, graph.Mixture:
 			whole[node.Axis] = true
-		case graph.Experts:
-			whole[node.Axis], whole[node.Inputs[1].Axis] = true, true
 		}
 	}
-	// Along a chain of linear layers, cut and whole axes take turns.
+	// Along a chain of projections, cut and whole axes take turns.
 	cut := map[*graph.Axis]bool{}
 	for _, node := range g.Nodes {
-		if _, ok := node.Op.(graph.Linear); ok {
-			whole[node.Axis] = whole[node.Axis] || cut[node.Inputs[0].Axis]
+		if declared := node.Declare(); declared.Rule == graph.Projection {
+			whole[node.Axis] = whole[node.Axis] || cut[declared.Over]
 			cut[node.Axis] = !whole[node.Axis]
 		}
 	}
@@ -78,28 +77,27 @@ func (d *deriver) cutAxes(g *graph.Graph, whole map[*graph.Axis]bool) error {
 			d.shares[axis] = split(axis, d.Ranks)
 		}
 	}
-	// Attention goes first, as it leaves no choice for the KV heads.
+	// Heads go first, as they leave no choice for those that follow them.
 	for _, node := range g.Nodes {
-		if _, ok := node.Op.(graph.Attend); !ok {
+		if node.Declare().Rule != graph.Headwise {
 			continue
 		}
-		heads, kv := node.Axis, node.Inputs[1].Axis
+		heads := node.Axis
 		cut(heads)
-		needed := kvShares(d.shares[heads], heads.Size/kv.Size)
-		if whole[heads] != whole[kv] || d.isCut(kv) && !slices.Equal(d.shares[kv], needed) {
-			return fmt.Errorf("axis %s cannot follow axis %s: give each attention's heads axes of their own", kv.Name, heads.Name)
+		for _, input := range node.Inputs {
+			follower := input.Axis
+			needed := followingShares(d.shares[heads], heads.Size/follower.Size)
+			if whole[heads] != whole[follower] || d.isCut(follower) && !slices.Equal(d.shares[follower], needed) {
+				return fmt.Errorf("axis %s cannot follow axis %s: give each attention's heads axes of their own", follower.Name, heads.Name)
+			}
+			d.shares[follower] = needed
 		}
-		d.shares[kv] = needed
 	}
 	for _, node := range g.Nodes {
-		switch op := node.Op.(type) {
-		case graph.Embed:
-			cut(op.Over)
-		case graph.Experts:
-			cut(op.Inner)
-			cut(node.Axis)
-		case graph.Linear:
-			cut(node.Axis)
+		for _, tensor := range node.Declare().Tensors {
+			if tensor.Inputs != nil {
+				cut(tensor.Outputs)
+			}
 		}
 	}
 	return d.requireNoCopiesSummed(g)
@@ -108,11 +106,7 @@ func (d *deriver) cutAxes(g *graph.Graph, whole map[*graph.Axis]bool) error {
 // requireNoCopiesSummed refuses a graph that would count a copied KV head once for each copy.
 func (d *deriver) requireNoCopiesSummed(g *graph.Graph) error {
 	for _, node := range g.Nodes {
-		axis := g.Logits().Axis
-		if _, ok := node.Op.(graph.Linear); ok {
-			axis = node.Inputs[0].Axis
-		}
-		held := 0
+		axis, held := cmp.Or(node.Declare().Over, g.Logits().Axis), 0
 		for _, share := range d.shares[axis] {
 			held += share.Len()
 		}
@@ -142,7 +136,7 @@ func split(axis *graph.Axis, ranks int) []Range {
 	return shares
 }
 
-func kvShares(queries []Range, group int) []Range {
+func followingShares(queries []Range, group int) []Range {
 	var shares []Range
 	for _, q := range queries {
 		shares = append(shares, Range{q.From / group, ceilDiv(q.To, group)})

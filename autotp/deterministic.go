@@ -11,8 +11,8 @@ import (
 func routerAxes(g *graph.Graph) map[*graph.Axis]bool {
 	whole := map[*graph.Axis]bool{}
 	for _, node := range g.Nodes {
-		if _, ok := node.Op.(graph.Experts); ok {
-			whole[node.Inputs[1].Axis] = true
+		if router := node.Declare().Router; router != nil {
+			whole[router.Axis] = true
 		}
 	}
 	return whole
@@ -23,9 +23,9 @@ func (d *deriver) placeByOutputs(node *graph.Node) {
 	// An element-wise operation stays cut for as long as all its inputs are.
 	cut := !slices.ContainsFunc(node.Inputs, func(in *graph.Node) bool { return d.latest[in.ID].Placement != Cut })
 	wholeInputs := !cut
-	switch op := node.Op.(type) {
-	case graph.Embed:
-		if !d.isCut(op.Over) {
+	switch declared := node.Declare(); declared.Rule {
+	case graph.Lookup:
+		if !d.isCut(declared.Over) {
 			d.emit(&Action{Node: node})
 			return
 		}
@@ -33,13 +33,12 @@ func (d *deriver) placeByOutputs(node *graph.Node) {
 		d.emit(&Action{Node: node, Placement: Partial})
 		d.summed(node)
 		return
-	case graph.Linear, graph.Experts:
+	case graph.Projection, graph.Mixture:
 		cut, wholeInputs = d.isCut(node.Axis), true
-	case graph.Attend:
+	case graph.Headwise:
 		cut, wholeInputs = d.isCut(node.Axis), !d.isCut(node.Axis)
-	case graph.Norm:
-		cut = cut && op.PerUnit
-		wholeInputs = !cut
+	case graph.Moments:
+		cut, wholeInputs = false, true
 	}
 	action := &Action{Node: node}
 	for _, input := range node.Inputs {

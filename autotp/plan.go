@@ -64,22 +64,20 @@ type Step = Action
 
 // SharesMoments reports whether the action normalises across a cut axis, so that the ranks have to
 // all-reduce the sums and the sums of squares of the features that they own.
-func (s *Action) SharesMoments() bool {
-	norm, ok := s.Node.Op.(graph.Norm)
-	return ok && s.Kind == Compute && s.Placement == Cut && !norm.PerUnit
-}
+func (a *Action) SharesMoments() bool { return a.computesCut(graph.Moments) }
 
 // GathersInner reports whether the action is a mixture of experts that is cut by outputs, so that the
 // ranks have to all-gather each expert's inner activations.
-func (s *Action) GathersInner() bool {
-	_, ok := s.Node.Op.(graph.Experts)
-	return ok && s.Kind == Compute && s.Placement == Cut
+func (a *Action) GathersInner() bool { return a.computesCut(graph.Mixture) }
+
+func (a *Action) computesCut(rule graph.Rule) bool {
+	return a.Kind == Compute && a.Placement == Cut && a.Node.Declare().Rule == rule
 }
 
-// Addends returns the inputs that an Add action sums on a rank.
-func (s *Action) Addends(rank int) []*Action {
-	return slices.DeleteFunc(slices.Clone(s.Inputs), func(in *Action) bool {
-		return rank > 0 && s.Placement == Partial && in.Placement == Whole
+// Addends returns the inputs that a sum adds on a rank.
+func (a *Action) Addends(rank int) []*Action {
+	return slices.DeleteFunc(slices.Clone(a.Inputs), func(in *Action) bool {
+		return rank > 0 && a.Placement == Partial && in.Placement == Whole
 	})
 }
 
@@ -90,7 +88,8 @@ type Plan struct {
 	// Deprecated: use Actions, which is the same list.
 	Steps []*Action
 	// shares has, for each cut axis, the indices that each rank holds.
-	shares map[*graph.Axis][]Range
+	shares        map[*graph.Axis][]Range
+	deterministic bool
 }
 
 // MaxRanks is the most ranks that a plan may have.
@@ -110,7 +109,7 @@ func Derive(g *graph.Graph, options Options) (*Plan, error) {
 	if ranks < 1 || ranks > MaxRanks {
 		return nil, fmt.Errorf("%d ranks: want 1 to %d", ranks, MaxRanks)
 	}
-	d := deriver{Plan: &Plan{Ranks: ranks, shares: map[*graph.Axis][]Range{}}, latest: make([]*Action, len(g.Nodes))}
+	d := deriver{Plan: &Plan{Ranks: ranks, shares: map[*graph.Axis][]Range{}, deterministic: options.Deterministic}, latest: make([]*Action, len(g.Nodes))}
 	whole, place := wholeAxes, d.place
 	if options.Deterministic {
 		whole, place = routerAxes, d.placeByOutputs
@@ -156,23 +155,14 @@ func (d *deriver) gathered(node *graph.Node) *Action {
 }
 
 func (d *deriver) place(node *graph.Node) {
-	action := &Action{Node: node}
-	_, sums := node.Op.(graph.Add)
-	partial := false
+	action, declared := &Action{Node: node}, node.Declare()
+	partial := d.isCut(declared.Over)
 	for _, input := range node.Inputs {
 		in := d.latest[input.ID]
-		if !sums {
+		if declared.Rule != graph.Sum {
 			in = d.summed(input)
 		}
 		action.Inputs, partial = append(action.Inputs, in), partial || in.Placement == Partial
-	}
-	switch op := node.Op.(type) {
-	case graph.Embed:
-		partial = d.isCut(op.Over)
-	case graph.Experts:
-		partial = d.isCut(op.Inner)
-	case graph.Linear:
-		partial = d.isCut(node.Inputs[0].Axis)
 	}
 	if partial {
 		action.Placement = Partial

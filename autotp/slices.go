@@ -1,6 +1,10 @@
 package autotp
 
-import "github.com/cleave/cleave/models/graph"
+import (
+	"cmp"
+
+	"github.com/cleave/cleave/models/graph"
+)
 
 // A Slice is the part of a tensor that a rank reads. A matrix is [Height, Width] with its outputs
 // as rows, and a vector has a Width of 0.
@@ -23,53 +27,49 @@ func (s Slice) RowCount() int {
 	return count
 }
 
-// Slices returns what a rank reads for an action: the weight and then the bias, where there is one and
-// the rank applies it. For experts it returns the gate, up and down weights of each in turn.
+// Slices returns what a rank reads for an action, in the order in which its operation declares the
+// tensors. Only rank 0 gets a bias that is added to a partial sum.
 func (p *Plan) Slices(action *Action, rank int) []Slice {
 	if action.Kind != Compute {
 		return nil
 	}
-	node, held := action.Node, p.Held(action, rank)
-	switch op := node.Op.(type) {
-	case graph.Embed:
-		return []Slice{matrix(op.Weight, op.Over, node.Axis, p.Features(op.Over, rank), held)}
-	case graph.Linear:
-		weight := matrix(op.Weight, node.Axis, node.Inputs[0].Axis, held, p.Held(action.Inputs[0], rank))
-		weight.Height, weight.Rows, weight.Transposed = op.Rows.Total, storedRuns(op.Rows, weight.Rows[0]), op.Transposed
-		if op.Bias == "" || action.Placement == Partial && rank > 0 {
-			return []Slice{weight}
+	var all []Slice
+	for _, tensor := range action.Node.Declare().Tensors {
+		if tensor.Use != graph.Addends || action.Placement != Partial || rank == 0 {
+			all = append(all, p.slice(tensor, action, rank))
 		}
-		return []Slice{weight, {Tensor: op.Bias, Height: weight.Height, Rows: weight.Rows}}
-	case graph.Norm:
-		vector := Slice{Height: node.Axis.Width(), Rows: []Range{held}}
-		if op.PerUnit {
-			vector = Slice{Height: node.Axis.Unit, Rows: []Range{{0, node.Axis.Unit}}}
-		}
-		var vectors []Slice
-		for _, vector.Tensor = range []string{op.Weight, op.Bias} {
-			if vector.Tensor != "" {
-				vectors = append(vectors, vector)
-			}
-		}
-		return vectors
-	case graph.Experts:
-		var matrices []Slice
-		inputs, inner := p.Held(action.Inputs[0], rank), p.Features(op.Inner, rank)
-		summed := inner
-		if action.GathersInner() {
-			summed = Range{0, op.Inner.Width()}
-		}
-		for _, e := range op.List {
-			matrices = append(matrices, matrix(e.Gate, op.Inner, node.Axis, inner, inputs),
-				matrix(e.Up, op.Inner, node.Axis, inner, inputs), matrix(e.Down, node.Axis, op.Inner, held, summed))
-		}
-		return matrices
 	}
-	return nil
+	return all
 }
 
-func matrix(tensor string, out, in *graph.Axis, rows, columns Range) Slice {
-	return Slice{Tensor: tensor, Height: out.Width(), Width: in.Width(), Rows: []Range{rows}, Columns: columns}
+func (p *Plan) slice(tensor graph.Tensor, action *Action, rank int) Slice {
+	slice, outputs := Entire(tensor), p.Features(tensor.Outputs, rank)
+	if tensor.PerUnit {
+		return slice
+	}
+	if tensor.Outputs == action.Node.Axis && action.Placement == Whole {
+		outputs = Range{0, tensor.Outputs.Width()}
+	}
+	if slice.Rows = []Range{outputs}; tensor.Rows.Total > 0 {
+		slice.Rows = storedRuns(tensor.Rows, outputs)
+	}
+	if tensor.Inputs != nil && !p.deterministic {
+		slice.Columns = p.Features(tensor.Inputs, rank)
+	}
+	return slice
+}
+
+// Entire returns all of a stored tensor, with the rows that other layers take of it.
+func Entire(tensor graph.Tensor) Slice {
+	slice := Slice{Tensor: tensor.Name, Height: cmp.Or(tensor.Rows.Total, tensor.Outputs.Width()), Transposed: tensor.Transposed}
+	if tensor.PerUnit {
+		slice.Height = tensor.Outputs.Unit
+	}
+	if tensor.Inputs != nil {
+		slice.Width = tensor.Inputs.Width()
+	}
+	slice.Rows, slice.Columns = []Range{{0, slice.Height}}, Range{0, slice.Width}
+	return slice
 }
 
 func storedRuns(rows graph.Rows, outputs Range) []Range {

@@ -10,30 +10,23 @@ import (
 
 const mostImportance = 1e6
 
-// normsFeeding maps each matrix that multiplies the output of a norm to that norm.
-func normsFeeding(g *graph.Graph) map[string]graph.Norm {
-	norms := map[string]graph.Norm{}
+// normsFeeding maps each matrix that multiplies the output of a norm to that norm's vectors.
+func normsFeeding(g *graph.Graph) map[string][]graph.Tensor {
+	norms := map[string][]graph.Tensor{}
 	for _, node := range g.Nodes {
-		if len(node.Inputs) == 0 {
-			continue
-		}
-		norm, ok := node.Inputs[0].Op.(graph.Norm)
-		if !ok || norm.PerUnit {
-			continue
-		}
-		switch op := node.Op.(type) {
-		case graph.Linear:
-			norms[op.Weight] = norm
-		case graph.Experts:
-			for _, expert := range op.List {
-				norms[expert.Gate], norms[expert.Up] = norm, norm
+		for _, tensor := range node.Declare().Tensors {
+			if tensor.Reads == nil {
+				continue
+			}
+			if feeder := tensor.Reads.Declare(); feeder.Rule == graph.Moments {
+				norms[tensor.Name] = feeder.Tensors
 			}
 		}
 	}
 	return norms
 }
 
-func (m *Model) normFeeding(stacked Matrix) (graph.Norm, bool) {
+func (m *Model) normFeeding(stacked Matrix) ([]graph.Tensor, bool) {
 	if m.norms == nil {
 		m.norms = normsFeeding(m.Graph)
 	}
@@ -43,14 +36,11 @@ func (m *Model) normFeeding(stacked Matrix) (graph.Norm, bool) {
 
 // ImportanceSources returns the vectors of the norm that steers the quantizing of a matrix, if one does.
 func (m *Model) ImportanceSources(stacked Matrix) (vectors []autotp.Slice) {
-	matrix := stacked.Parts[0]
-	held := m.holding(stacked.Role, matrix)
+	held := m.holding(stacked.Role, stacked.Parts[0])
 	quantizes := (held.format == cpukernels.Int8 || held.format == cpukernels.Int4) && held.codes == nil
-	if norm, _ := m.normFeeding(stacked); quantizes && norm.Weight != "" {
-		for _, name := range []string{norm.Weight, norm.Bias} {
-			if name != "" {
-				vectors = append(vectors, autotp.Slice{Tensor: name, Height: matrix.Width, Rows: []autotp.Range{{To: matrix.Width}}})
-			}
+	if norm, _ := m.normFeeding(stacked); quantizes && len(norm) > 0 && norm[0].Use == graph.Factors {
+		for _, vector := range norm {
+			vectors = append(vectors, autotp.Entire(vector))
 		}
 	}
 	return vectors

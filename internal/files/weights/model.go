@@ -35,7 +35,7 @@ type Model struct {
 	// storedAs maps a name of the graph to that of a tied copy which stands in for it.
 	storedAs map[string]string
 	// norms has the norm that feeds a matrix, by the matrix's name.
-	norms map[string]graph.Norm
+	norms map[string][]graph.Tensor
 	// roles has those that are not Layer.
 	roles map[*graph.Node]Role
 	noise []byte

@@ -33,17 +33,17 @@ func (m *Model) Role(node *graph.Node) Role {
 func specialRoles(g *graph.Graph) map[*graph.Node]Role {
 	roles := map[*graph.Node]Role{}
 	for _, node := range g.Nodes {
-		switch op := node.Op.(type) {
-		case graph.Embed:
-			if roles[node] = Vocabulary; op.ByPosition {
+		declared := node.Declare()
+		if declared.Router != nil {
+			roles[declared.Router] = Small
+			continue
+		}
+		for _, tensor := range declared.Tensors {
+			if tensor.Use == graph.PositionTable {
 				roles[node] = Small
-			}
-		case graph.Linear:
-			if node.Axis == g.Logits().Axis {
+			} else if tensor.Use == graph.TokenTable || tensor.Outputs == g.Logits().Axis {
 				roles[node] = Vocabulary
 			}
-		case graph.Experts:
-			roles[node.Inputs[1]] = Small
 		}
 	}
 	return roles
@@ -56,24 +56,33 @@ func cheapValueLayers(g *graph.Graph) []*graph.Node {
 	const mostShare = 1.0 / 30
 	var layers []*graph.Node
 	var inValues, inLayers float64
-	size := func(linear *graph.Node) float64 { return float64(linear.Axis.Width() * linear.Inputs[0].Axis.Width()) }
 	for _, node := range g.Nodes {
-		switch op := node.Op.(type) {
-		case graph.Linear:
-			if node.Axis != g.Logits().Axis {
-				inLayers += size(node)
-			}
-		case graph.Experts:
-			inLayers += float64(3 * op.TopK * op.Inner.Width() * node.Axis.Width())
-		case graph.Attend:
-			values := node.Inputs[2]
-			if linear, ok := values.Op.(graph.Linear); ok && linear.Rows.Total == values.Axis.Width() {
-				layers, inValues = append(layers, values), inValues+size(values)
-			}
+		declared := node.Declare()
+		if node.Axis != g.Logits().Axis {
+			inLayers += weightsPerToken(declared)
+		}
+		if declared.Values == nil {
+			continue
+		}
+		if layer := declared.Values.Declare(); layer.Rule == graph.Projection && layer.Tensors[0].Rows.Total == declared.Values.Axis.Width() {
+			layers, inValues = append(layers, declared.Values), inValues+weightsPerToken(layer)
 		}
 	}
 	if inValues > mostShare*inLayers {
 		return nil
 	}
 	return layers
+}
+
+// weightsPerToken counts those that multiply a token's activations.
+func weightsPerToken(declared graph.Declaration) (count float64) {
+	for _, tensor := range declared.Tensors {
+		if tensor.Use == graph.Multiplied {
+			count += float64(tensor.Outputs.Width() * tensor.Inputs.Width())
+		}
+	}
+	if declared.Router != nil {
+		return count / float64(declared.Router.Axis.Width()) * float64(declared.Picks)
+	}
+	return count
 }

@@ -1,0 +1,42 @@
+package graph
+
+import "math"
+
+// Attend is causal softmax attention over the inputs query, key and value. Query head h reads
+// KV head h / (query heads / KV heads).
+type Attend struct {
+	// Scale multiplies the scores; 0 means 1/√(head size).
+	Scale float64
+	// SoftCap, unless 0, then turns a score s into SoftCap·tanh(s/SoftCap).
+	SoftCap float64
+	// Slopes, one per query head, then add slope·(key position − query position): ALiBi.
+	Slopes []float32
+	// CoarseSlopes adds Scale·slope·(key position) instead, with the slope, the position and their
+	// product each rounded to bfloat16, as Falcon was trained.
+	CoarseSlopes bool
+	// Window, unless 0, is the number of keys that a token sees, its own included.
+	Window int
+}
+
+func (op Attend) declare(n *Node) Declaration {
+	return Declaration{Rule: Headwise, State: State{Keeps: KeepsTokens, Window: op.Window}, Positional: true, Values: n.Inputs[2]}
+}
+
+// Attend mixes values by attention. Key and value share an axis.
+func (b *Builder) Attend(query, key, value *Node, attend Attend) *Node {
+	heads, kv := query.Axis, key.Axis
+	switch {
+	case kv != value.Axis || kv.Unit != heads.Unit:
+		b.failf("attention in %q needs queries, keys and values with heads of one size", b.scope)
+	case heads.Size%kv.Size != 0:
+		b.failf("%d query heads do not divide among %d KV heads", heads.Size, kv.Size)
+	case attend.Slopes != nil && len(attend.Slopes) != heads.Size:
+		b.failf("%d ALiBi slopes for %d heads", len(attend.Slopes), heads.Size)
+	case attend.Window < 0 || attend.Window > math.MaxInt32:
+		b.failf("impossible attention window %d", attend.Window)
+	}
+	if attend.Scale == 0 {
+		attend.Scale = 1 / math.Sqrt(float64(heads.Unit))
+	}
+	return b.add(attend, heads, query, key, value)
+}

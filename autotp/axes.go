@@ -50,14 +50,19 @@ func (p *Plan) Owned(axis *graph.Axis, rank int) Range {
 
 // wholeAxes returns the axes that no rank may cut.
 func wholeAxes(g *graph.Graph) map[*graph.Axis]bool {
-	whole := routerAxes(g)
+	whole, heads := routerAxes(g), headAxes(g)
 	for _, node := range g.Nodes {
-		switch node.Declare().Rule {
-		case graph.Lookup, graph.Sum, graph.Mixture:
+		if rule := node.Declare().Rule; rule == graph.Lookup || rule == graph.Mixture || rule == graph.Sum && !heads[node.Axis] {
 			whole[node.Axis] = true
 		}
 	}
-	// Along a chain of projections, cut and whole axes take turns.
+	// A narrow layer before the heads costs less to copy than the heads would.
+	for _, node := range g.Nodes {
+		if declared := node.Declare(); declared.Rule == graph.Projection && heads[node.Axis] && !heads[declared.Over] {
+			whole[declared.Over] = true
+		}
+	}
+	// Along the other chains of projections, cut and whole axes take turns.
 	cut := map[*graph.Axis]bool{}
 	for _, node := range g.Nodes {
 		if declared := node.Declare(); declared.Rule == graph.Projection {
@@ -66,6 +71,18 @@ func wholeAxes(g *graph.Graph) map[*graph.Axis]bool {
 		}
 	}
 	return whole
+}
+
+func headAxes(g *graph.Graph) map[*graph.Axis]bool {
+	heads := map[*graph.Axis]bool{}
+	for _, node := range g.Nodes {
+		if node.Declare().Rule == graph.Headwise {
+			for _, input := range node.Inputs {
+				heads[input.Axis] = true
+			}
+		}
+	}
+	return heads
 }
 
 func (d *deriver) cutAxes(g *graph.Graph, whole map[*graph.Axis]bool) error {

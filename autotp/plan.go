@@ -2,11 +2,12 @@
 // every cut and every collective follows from the graph's axes.
 //
 //  1. The axes of embeddings, of sums and of a router's logits stay whole on every rank.
-//  2. A linear layer from a whole axis onto any other axis cuts that axis.
-//  3. A linear layer from a cut axis leaves a partial sum on each rank, as do a lookup in a cut
+//  2. Heads are cut, so an axis from which a linear layer makes heads stays whole too.
+//  3. A linear layer from a whole axis onto any other axis cuts that axis.
+//  4. A linear layer from a cut axis leaves a partial sum on each rank, as do a lookup in a cut
 //     table and a mixture of experts. Partial sums pass through Add, and are all-reduced before
 //     any other use. What is whole, such as a bias or the residual, is added on rank 0 alone.
-//  4. KV heads follow their query heads, so several ranks may hold a copy of one.
+//  5. KV heads follow their query heads, so several ranks may hold a copy of one.
 //
 // A deterministic plan is a second rewrite of the same graph. Every linear layer is cut by its
 // outputs, and a value is all-gathered before anything sums across its features. Each sum then has

@@ -41,7 +41,7 @@ func Quantize(ctx context.Context, model, dir string, options Options) error {
 	}
 	if described, err := repo.describe(ctx, precision); err != nil {
 		return err
-	} else if described.Quantized() {
+	} else if described.Quantized {
 		return fmt.Errorf("model %s is already quantized, and quantizing it again is %w", repo.name, ErrUnsupported)
 	}
 	job := export.Job{

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cleave/cleave/internal/files/checkpoint"
 	"github.com/cleave/cleave/internal/files/hub"
+	"github.com/cleave/cleave/internal/files/source"
 	"github.com/cleave/cleave/internal/files/weights"
 )
 
@@ -50,7 +51,7 @@ func (r *repository) describe(ctx context.Context, precision weights.Precision) 
 	if path == "" {
 		return nil, r.explain(fmt.Errorf("model %s: config.json %w", r.name, ErrNotFound))
 	}
-	return weights.Describe(r.Dir(), precision)
+	return weights.Open(source.Random, r.Dir(), precision)
 }
 
 func (r *repository) fetchWeights(ctx context.Context) error {

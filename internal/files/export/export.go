@@ -8,13 +8,13 @@ import (
 	"io"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/files/jsonfile"
 	"github.com/cleave/cleave/internal/files/quant"
+	"github.com/cleave/cleave/internal/files/source"
 	"github.com/cleave/cleave/internal/files/weights"
 	"github.com/cleave/cleave/models/graph"
 )
@@ -45,7 +45,7 @@ func (j Job) Run(ctx context.Context) error {
 	}
 	defer model.Close()
 	var config map[string]json.RawMessage
-	if err := jsonfile.Read(filepath.Join(j.From, "config.json"), &config); err != nil {
+	if err := jsonfile.Unmarshal(model.Config, &config); err != nil {
 		return err
 	}
 	p, err := newPlan(model, j.Precision, string(config["model_type"]) == `"falcon"`)
@@ -72,23 +72,20 @@ func (j Job) Run(ctx context.Context) error {
 
 // open makes the grid symmetric for a model with experts, whose zero points transformers drops.
 func (j *Job) open() (*weights.Model, error) {
-	described, err := weights.Describe(j.From, j.Precision)
+	described, err := source.Random(j.From)
 	if err != nil {
 		return nil, err
 	}
-	hasExperts := slices.ContainsFunc(described.Graph.Nodes, func(node *graph.Node) bool {
-		_, ok := node.Op.(graph.Experts)
-		return ok
-	})
+	hasExperts := slices.ContainsFunc(described.Describe().Graph.Nodes, func(node *graph.Node) bool { return node.Declare().Router != nil })
 	if hasExperts && !j.Precision.Symmetric {
 		j.Precision.Symmetric = true
 		j.Warn("quantizing symmetrically, because transformers cannot load experts with zero points")
 	}
-	model, err := weights.Open(j.From, j.Precision)
+	model, err := weights.Open(source.Open, j.From, j.Precision)
 	if err != nil {
 		return nil, err
 	}
-	extra, err := model.Check()
+	extra, err := model.Source.Check()
 	if err != nil {
 		model.Close()
 		return nil, err
@@ -123,7 +120,7 @@ func writeConfig(w io.Writer, original map[string]json.RawMessage, p *plan) erro
 
 // A plan says how each tensor is stored.
 type plan struct {
-	weights []weights.Weight
+	weights []source.Weight
 	// groups has the stored group size of each tensor that is stored as codes.
 	groups map[string]int
 	config quant.Compressed
@@ -135,23 +132,20 @@ type plan struct {
 //   - Embeddings, and a head tied to one, have to be floats.
 //   - Conv1D and Falcon's layers can only be expanded as they are read, all by one scheme.
 func newPlan(model *weights.Model, precision weights.Precision, falcon bool) (*plan, error) {
-	list, err := model.List()
-	if err != nil {
-		return nil, err
-	}
+	list := source.List(model.Graph)
 	p := &plan{weights: list, groups: map[string]int{}, config: quant.Compressed{
 		Method: "compressed-tensors", Format: "pack-quantized", Status: "compressed", Groups: map[string]quant.Group{}, Ignore: []string{},
 		Recipe: &quant.Recipe{DType: precision.DType, GroupSize: precision.GroupSize, Symmetric: precision.Symmetric, Grids: map[string]int{}},
 	}}
-	conv := slices.ContainsFunc(list, func(w weights.Weight) bool { return w.Transposed })
+	conv := slices.ContainsFunc(list, func(w source.Weight) bool { return w.Transposed })
 	p.config.Dequantize = conv || falcon
-	var layers, values, heads []weights.Weight
+	var layers, values, heads []source.Weight
 	for _, w := range list {
 		switch kind := w.Module.Kind; {
 		case w.Width == 0 || kind == quant.Embedding:
-		case w.Role == weights.Values && !p.config.Dequantize:
+		case model.Role(w.Node) == weights.Values && !p.config.Dequantize:
 			values = append(values, w)
-		case w.Role == weights.Layer && w.Transposed == conv:
+		case model.Role(w.Node) == weights.Layer && w.Transposed == conv:
 			layers = append(layers, w)
 		case kind == quant.Head && !p.config.Dequantize:
 			heads = append(heads, w)
@@ -159,9 +153,9 @@ func newPlan(model *weights.Model, precision weights.Precision, falcon bool) (*p
 			p.config.Ignore = append(p.config.Ignore, w.Module.Name)
 		}
 	}
-	for _, node := range model.Graph.Nodes {
-		if op, ok := node.Op.(graph.Linear); ok && op.Copy != "" {
-			p.tied, p.config.Ignore = true, append(p.config.Ignore, headNames(strings.TrimSuffix(op.Copy, ".weight"))...)
+	for _, w := range list {
+		if w.Copy != "" {
+			p.tied, p.config.Ignore = true, append(p.config.Ignore, headNames(strings.TrimSuffix(w.Copy, ".weight"))...)
 		}
 	}
 	if len(layers) == 0 {
@@ -181,7 +175,7 @@ func newPlan(model *weights.Model, precision weights.Precision, falcon bool) (*p
 		p.addGroup(model, values, valueNames...)
 	}
 	for _, head := range heads {
-		p.addGroup(model, []weights.Weight{head}, headNames(head.Module.Name)...)
+		p.addGroup(model, []source.Weight{head}, headNames(head.Module.Name)...)
 	}
 	return p, nil
 }
@@ -189,8 +183,8 @@ func newPlan(model *weights.Model, precision weights.Precision, falcon bool) (*p
 // headNames adds the name that transformers 5 gives GPT-NeoX's head.
 func headNames(stored string) []string { return slices.Compact([]string{stored, "lm_head"}) }
 
-func (p *plan) addGroup(model *weights.Model, members []weights.Weight, targets ...string) {
-	layout := model.Layout(matrixOf(members[0]))
+func (p *plan) addGroup(model *weights.Model, members []source.Weight, targets ...string) {
+	layout := model.Layout(matrixOf(model, members[0]))
 	size := layout.Group
 	for _, w := range members {
 		for w.Width%size != 0 {

@@ -13,6 +13,7 @@ import (
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/files/checkpoint"
 	"github.com/cleave/cleave/internal/files/quant"
+	"github.com/cleave/cleave/internal/files/source"
 	"github.com/cleave/cleave/internal/files/weights"
 )
 
@@ -47,14 +48,14 @@ func (j Job) writeWeights(ctx context.Context, out io.Writer, model *weights.Mod
 	var entries []entry
 	for _, w := range p.weights {
 		if group, ok := p.groups[w.Tensor]; ok {
-			m := &matrix{Weight: w, model: model, pool: j.Pool, layout: model.Layout(matrixOf(w)), group: group, scaleType: checkpoint.BF16}
+			m := &matrix{Weight: w, model: model, pool: j.Pool, layout: model.Layout(matrixOf(model, w)), group: group, scaleType: checkpoint.BF16}
 			if p.config.Dequantize || w.Module.Kind == quant.Expert {
 				m.scaleType = checkpoint.F32 // transformers rounds these weights to the type of their scales
 			}
 			entries = append(entries, m.entries(ctx, j.Precision.Symmetric)...)
 			continue
 		}
-		tensor, err := model.Tensor(w.Slice)
+		tensor, err := model.Source.Floats(w.Slice)
 		if err != nil {
 			return err
 		}
@@ -83,7 +84,7 @@ func (j Job) writeWeights(ctx context.Context, out io.Writer, model *weights.Mod
 		if _, err := file.Write(data); err != nil {
 			return err
 		}
-		model.Release()
+		model.Source.Release()
 		done += int64(len(data))
 		j.Progress(done, total)
 	}
@@ -106,8 +107,8 @@ func dense(t checkpoint.Tensor) []byte {
 	return data
 }
 
-func matrixOf(w weights.Weight) weights.Matrix {
-	return weights.Matrix{Parts: []autotp.Slice{w.Slice}, Role: w.Role}
+func matrixOf(model *weights.Model, w source.Weight) weights.Matrix {
+	return weights.Matrix{Parts: []autotp.Slice{w.Slice}, Role: model.Role(w.Node)}
 }
 
 func bitsOf(format cpukernels.Format) int {
@@ -119,7 +120,7 @@ func bitsOf(format cpukernels.Format) int {
 
 // A matrix is quantized when the first of its tensors is written.
 type matrix struct {
-	weights.Weight
+	source.Weight
 	model  *weights.Model
 	pool   *cpukernels.Pool
 	layout cpukernels.Layout
@@ -191,7 +192,7 @@ func (m *matrix) quantize(ctx context.Context, symmetric bool) error {
 func (m *matrix) quantizeRows(rows autotp.Range) error {
 	chunk := m.Weight
 	chunk.Rows = []autotp.Range{rows}
-	w, err := m.model.Weights(matrixOf(chunk))
+	w, err := m.model.Weights(matrixOf(m.model, chunk))
 	if err != nil {
 		return err
 	}
@@ -204,7 +205,7 @@ func (m *matrix) quantizeRows(rows autotp.Range) error {
 	if err != nil {
 		return err
 	}
-	m.model.Release()
+	m.model.Source.Release()
 	codes, scales, zeros := make([]uint8, m.Width), make([]float32, m.groups()), make([]uint8, m.groups())
 	for row := rows.From; row < rows.To; row++ {
 		packed.Codes(row-rows.From, codes, scales, zeros)

@@ -2,17 +2,21 @@
 package lora
 
 import (
+	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/cleave/cleave/internal/files/checkpoint"
+	"github.com/cleave/cleave/internal/files/source"
 	"github.com/cleave/cleave/internal/files/textfile"
-	"github.com/cleave/cleave/internal/files/weights"
 	"github.com/cleave/cleave/models"
+	"github.com/cleave/cleave/models/graph"
 )
 
 // A Layer adds B·A·x to the outputs of a linear layer.
@@ -24,6 +28,16 @@ type Layer struct {
 
 // An Adapter has layers by the graph's name for the weight that they add to. It needs no file.
 type Adapter map[string]*Layer
+
+// Digest tells the adapter from another one.
+func (a Adapter) Digest() string {
+	hash := sha256.New()
+	for _, name := range slices.Sorted(maps.Keys(a)) {
+		fmt.Fprintln(hash, name, a[name].Rank)
+		_ = binary.Write(hash, binary.LittleEndian, slices.Concat(a[name].A, a[name].B)) // a hash takes anything
+	}
+	return string(hash.Sum(nil))
+}
 
 const (
 	// peftPrefix and the suffixes surround a module's name in that of a tensor.
@@ -39,7 +53,7 @@ func CheckConfig(dir string) error {
 }
 
 // Read loads the adapter in dir, having checked that it fits the model.
-func Read(dir string, model *weights.Model) (Adapter, error) {
+func Read(dir string, model *graph.Graph) (Adapter, error) {
 	c, err := readConfig(dir)
 	if err != nil {
 		return nil, err
@@ -67,12 +81,8 @@ func openTensors(dir string) (*checkpoint.Checkpoint, string, error) {
 	return nil, "", fmt.Errorf("%s: found neither adapter_model.safetensors nor adapter_model.bin", dir)
 }
 
-func readLayers(files *checkpoint.Checkpoint, c config, model *weights.Model) (Adapter, error) {
-	linears, err := model.Linears()
-	if err != nil {
-		return nil, err
-	}
-	adapter := Adapter{}
+func readLayers(files *checkpoint.Checkpoint, c config, model *graph.Graph) (Adapter, error) {
+	linears, adapter := source.Linears(model), Adapter{}
 	for _, name := range files.Names() {
 		stem, found := strings.CutSuffix(name, suffixA)
 		if !found {
@@ -97,6 +107,7 @@ func readLayers(files *checkpoint.Checkpoint, c config, model *weights.Model) (A
 		if layer.Rank < 1 || float64(layer.Rank) != rank {
 			return nil, fmt.Errorf("adapter_config.json gives %s a rank of %v", module, rank)
 		}
+		var err error
 		if layer.A, err = readMatrix(files, stem+suffixA, layer.Rank, linear.Width, 1); err != nil {
 			return nil, err
 		}
@@ -122,5 +133,5 @@ func readMatrix(files *checkpoint.Checkpoint, name string, height, width int, sc
 	if len(tensor.Data)/width < height {
 		return nil, fmt.Errorf("tensor %s repeats its elements", name) // so its shape is no bound on its size
 	}
-	return weights.FiniteFloats(tensor, float32(scale))
+	return source.FiniteFloats(tensor, float32(scale))
 }

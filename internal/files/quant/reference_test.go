@@ -9,6 +9,7 @@ import (
 	"github.com/cleave/cleave"
 	"github.com/cleave/cleave/autotp"
 	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/files/source"
 	"github.com/cleave/cleave/internal/files/weights"
 	"github.com/cleave/cleave/internal/run/program"
 	"github.com/cleave/cleave/internal/testkit/testmodel"
@@ -85,7 +86,7 @@ func TestStoredCodesAreKeptExactly(t *testing.T) {
 	pool := must(cpukernels.New(cpukernels.Options{}))
 	defer pool.Close()
 	forEachCheckpoint(t, func(t *testing.T, dir string) {
-		codes, floats := must(weights.Open(dir, weights.Precision{DType: "auto"})), must(weights.Open(dir, weights.Precision{DType: "fp32"}))
+		codes, floats := must(weights.Open(source.Open, dir, weights.Precision{DType: "auto"})), must(weights.Open(source.Open, dir, weights.Precision{DType: "fp32"}))
 		defer codes.Close()
 		defer floats.Close()
 		const ranks = 3
@@ -109,7 +110,7 @@ func TestStoredCodesAreKeptExactly(t *testing.T) {
 func TestTheConfigAloneBoundsTheMemory(t *testing.T) {
 	forEachCheckpoint(t, func(t *testing.T, dir string) {
 		auto := weights.Precision{DType: "auto"}
-		described, opened := must(weights.Describe(dir, auto)), must(weights.Open(dir, auto))
+		described, opened := must(weights.Open(source.Random, dir, auto)), must(weights.Open(source.Open, dir, auto))
 		defer opened.Close()
 		if described.DType() != opened.DType() {
 			t.Errorf("the config says %s and the files %s", described.DType(), opened.DType())

@@ -26,19 +26,11 @@ func normsFeeding(g *graph.Graph) map[string][]graph.Tensor {
 	return norms
 }
 
-func (m *Model) normFeeding(stacked Matrix) ([]graph.Tensor, bool) {
-	if m.norms == nil {
-		m.norms = normsFeeding(m.Graph)
-	}
-	norm, normed := m.norms[stacked.Parts[0].Tensor]
-	return norm, normed
-}
-
 // ImportanceSources returns the vectors of the norm that steers the quantizing of a matrix, if one does.
 func (m *Model) ImportanceSources(stacked Matrix) (vectors []autotp.Slice) {
 	held := m.holding(stacked.Role, stacked.Parts[0])
 	quantizes := (held.format == cpukernels.Int8 || held.format == cpukernels.Int4) && held.codes == nil
-	if norm, _ := m.normFeeding(stacked); quantizes && len(norm) > 0 && norm[0].Use == graph.Factors {
+	if norm := m.norms[stacked.Parts[0].Tensor]; quantizes && len(norm) > 0 && norm[0].Use == graph.Factors {
 		for _, vector := range norm {
 			vectors = append(vectors, autotp.Entire(vector))
 		}
@@ -50,7 +42,7 @@ func (m *Model) ImportanceSources(stacked Matrix) (vectors []autotp.Slice) {
 // model. Outlier channels come out of norms, and a norm's scale shows how large each channel tends to be.
 func (m *Model) describeInputs(w *cpukernels.Weights, stacked Matrix) error {
 	matrix, sources := stacked.Parts[0], m.ImportanceSources(stacked)
-	if _, w.Outliers = m.normFeeding(stacked); len(sources) == 0 {
+	if _, w.Outliers = m.norms[matrix.Tensor]; len(sources) == 0 {
 		return nil
 	}
 	energy := make([]float32, matrix.Width)

@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/cleave/cleave/autotp"
 	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/files/source"
 )
 
 // Precision says how weights are held.
@@ -59,7 +61,7 @@ func (p Precision) format(role Role, stored cpukernels.Format) (cpukernels.Forma
 
 // Format is that of most of the weights once loaded.
 func (m *Model) Format() cpukernels.Format {
-	format, _ := m.precision.format(Layer, m.bulk)
+	format, _ := m.precision.format(Layer, m.Bulk)
 	return format
 }
 
@@ -79,4 +81,29 @@ func (m *Model) CacheFormat() cpukernels.Format {
 		return cpukernels.F32
 	}
 	return cpukernels.F16
+}
+
+// A holding is how a slice is kept in memory.
+type holding struct {
+	format cpukernels.Format
+	group  int
+	// codes is set where the source's codes are kept as they are.
+	codes source.Codes
+}
+
+func (m *Model) holding(role Role, slice autotp.Slice) (h holding) {
+	// Updates must not change which slices stack. A Small matrix stacks with none, so it follows them.
+	stored, codes := m.Source.Source.Format(slice.Tensor), m.Source.Codes(slice.Tensor)
+	if role == Small {
+		stored = m.Source.Format(slice.Tensor)
+	}
+	h.format, h.group = m.precision.format(role, stored)
+	asked, chosen := formats[m.precision.DType]
+	switch kept := codes != nil && (h.format == stored || chosen && asked == stored); {
+	case kept && codes.Rescaled(): // 4 bits cannot hold the columns once their factors are folded in
+		return holding{format: cpukernels.Int8, group: int8Group}
+	case kept:
+		return holding{format: stored, codes: codes}
+	}
+	return h
 }

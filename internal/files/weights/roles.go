@@ -17,20 +17,10 @@ const (
 	Small
 )
 
-// Role returns the role of an embedding's or a linear layer's matrix.
-func (m *Model) Role(node *graph.Node) Role {
-	if m.roles == nil {
-		m.roles = specialRoles(m.Graph)
-		if m.precision.DType == "int4" {
-			for _, values := range cheapValueLayers(m.Graph) {
-				m.roles[values] = Values
-			}
-		}
-	}
-	return m.roles[node]
-}
+// Role returns the role of a node's matrices.
+func (m *Model) Role(node *graph.Node) Role { return m.roles[node] }
 
-func specialRoles(g *graph.Graph) map[*graph.Node]Role {
+func roles(g *graph.Graph, precision Precision) map[*graph.Node]Role {
 	roles := map[*graph.Node]Role{}
 	for _, node := range g.Nodes {
 		declared := node.Declare()
@@ -44,6 +34,11 @@ func specialRoles(g *graph.Graph) map[*graph.Node]Role {
 			} else if tensor.Use == graph.TokenTable || tensor.Outputs == g.Logits().Axis {
 				roles[node] = Vocabulary
 			}
+		}
+	}
+	if precision.DType == "int4" {
+		for _, values := range cheapValueLayers(g) {
+			roles[values] = Values
 		}
 	}
 	return roles

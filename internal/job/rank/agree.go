@@ -5,15 +5,12 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
-	"io"
 	"maps"
-	"os"
-	"path/filepath"
 	"runtime/debug"
 	"slices"
 	"strings"
 
-	"github.com/cleave/cleave/internal/files/checkpoint"
+	"github.com/cleave/cleave/internal/files/weights"
 	"github.com/cleave/cleave/internal/job/rendezvous"
 )
 
@@ -22,7 +19,7 @@ func (m *member) agree(settings Settings) error {
 	if m.launched.Size < 2 {
 		return nil
 	}
-	own, err := describe(settings)
+	own, err := describe(settings, m.model)
 	if err != nil {
 		return err
 	}
@@ -41,8 +38,8 @@ func (m *member) agree(settings Settings) error {
 	return nil
 }
 
-// describe returns what has to be the same on every rank, by name.
-func describe(settings Settings) (map[string]string, error) {
+// describe returns what has to be the same on every rank, by name. The model may be nil.
+func describe(settings Settings, model *weights.Model) (map[string]string, error) {
 	var fields map[string]json.RawMessage
 	data, err := json.Marshal(settings)
 	if err == nil {
@@ -56,14 +53,11 @@ func describe(settings Settings) (map[string]string, error) {
 	for name, value := range fields {
 		facts[name] = strings.ReplaceAll(string(value), `"`, "")
 	}
-	if settings.Dir == "" {
-		return facts, nil
+	if model != nil {
+		facts["the model's config.json"] = fmt.Sprintf("digest %.6x", sha256.Sum256(model.Config))
+		facts["the model's weights"] = fmt.Sprintf("digest %.6x", model.Source.Digest())
 	}
-	if facts["the model's config.json"], err = digestFile(filepath.Join(settings.Dir, "config.json")); err != nil || settings.RandomWeights {
-		return facts, err
-	}
-	facts["the model's weights"], err = digestWeights(settings.Dir)
-	return facts, err
+	return facts, nil
 }
 
 // Version is that of cleave's module, with the commit if it was built from a checkout.
@@ -77,39 +71,4 @@ func Version() string {
 		}
 	}
 	return "(devel)"
-}
-
-const digestFormat = "digest %.6x"
-
-func digestFile(path string) (string, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	digest := sha256.New()
-	_, err = io.Copy(digest, file)
-	return fmt.Sprintf(digestFormat, digest.Sum(nil)), err
-}
-
-// digestWeights samples large tensors, as no rank is to read the whole model. That tells apart
-// two revisions or two fine-tunes, though not a damaged copy.
-func digestWeights(dir string) (string, error) {
-	const samples, sampleBytes = 4, 16 << 10
-	files, err := checkpoint.Open(dir)
-	if err != nil {
-		return "", err
-	}
-	defer files.Close()
-	digest := sha256.New()
-	for _, name := range files.Names() {
-		tensor, _ := files.Tensor(name)
-		fmt.Fprintln(digest, name, tensor.DType, tensor.Shape)
-		length := min(sampleBytes, len(tensor.Data))
-		for i := range samples {
-			digest.Write(tensor.Data[(len(tensor.Data)-length)*i/(samples-1):][:length])
-		}
-		files.Release()
-	}
-	return fmt.Sprintf(digestFormat, digest.Sum(nil)), nil
 }

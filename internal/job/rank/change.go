@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 
 	"github.com/cleave/cleave/internal/job/rendezvous"
@@ -60,7 +59,9 @@ func (m *member) change(own Change) error {
 	staged, err := open(c.Dir)
 	if err == nil {
 		defer staged.Close()
-		digest, err = m.digest(c)
+		if len(m.group.Hosts()) > 1 {
+			digest = fmt.Sprintf("%x", staged.Digest())
+		}
 	}
 	if err := m.vote(err, digest); err != nil {
 		return err
@@ -73,22 +74,6 @@ func (m *member) change(own Change) error {
 	}
 	staged.Commit()
 	return nil
-}
-
-// digest tells a change's files from other ones under the same path on another host.
-func (m *member) digest(c Change) (digests string, err error) {
-	if len(m.group.Hosts()) == 1 || c.Dir == "" {
-		return "", nil
-	}
-	if !c.Adapter {
-		return digestWeights(c.Dir)
-	}
-	for _, name := range []string{"adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"} {
-		if digest, err := digestFile(filepath.Join(c.Dir, name)); err == nil { // the adapter has been read, so others are absent
-			digests += digest
-		}
-	}
-	return digests, nil
 }
 
 // vote returns ErrBadUpdate on every rank if any has an error, or has other files than rank 0.

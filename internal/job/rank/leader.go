@@ -41,7 +41,7 @@ func Start(ctx context.Context, options Options) (_ *Leader, err error) {
 			model.Close()
 		}
 	}()
-	extra, err := model.Check()
+	extra, err := model.Source.Check()
 	if err != nil {
 		return nil, err
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/cleave/cleave/autotp"
 	"github.com/cleave/cleave/ccl"
 	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/files/source"
 	"github.com/cleave/cleave/internal/files/weights"
 	"github.com/cleave/cleave/internal/job/rendezvous"
 	"github.com/cleave/cleave/internal/job/topology"
@@ -32,9 +33,9 @@ type Settings struct {
 
 func (s Settings) open() (*weights.Model, error) {
 	if s.RandomWeights {
-		return weights.Describe(s.Dir, s.Precision)
+		return weights.Open(source.Random, s.Dir, s.Precision)
 	}
-	return weights.Open(s.Dir, s.Precision)
+	return weights.Open(source.Open, s.Dir, s.Precision)
 }
 
 // Hooks tell the user what is going on. Warn is required.

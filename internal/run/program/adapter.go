@@ -43,7 +43,7 @@ type adaptation struct {
 func (b *Program) OpenAdapter(dir string) (_ Change, err error) {
 	a := &adaptation{Program: b, detours: map[*product]*detour{}}
 	if dir != "" {
-		if a.adapter, err = lora.Read(dir, b.held.model); err != nil {
+		if a.adapter, err = lora.Read(dir, b.held.model.Graph); err != nil {
 			return nil, err
 		}
 	}
@@ -67,6 +67,8 @@ func (a *adaptation) layouts(p *product) (down, up cpukernels.Layout) {
 	down = cpukernels.Layout{Format: cpukernels.F32, Outputs: rank, FirstInput: columns.From, Inputs: columns.Len()}
 	return down, cpukernels.Layout{Format: cpukernels.F32, Outputs: a.held.model.Layout(p.Matrix).Outputs, Inputs: rank}
 }
+
+func (a *adaptation) Digest() string { return a.adapter.Digest() }
 
 func (a *adaptation) Bytes() (total int64) {
 	for _, p := range a.held.products {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/cleave/cleave/autotp"
 	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/files/source"
 	"github.com/cleave/cleave/internal/files/weights"
 )
 
@@ -54,7 +55,7 @@ func TestQuantizedWeightsHaveTheSameBitsAtEveryRankCount(t *testing.T) {
 	for _, name := range []string{"llama-gqa", "gpt2", "bloom", "falcon-gqa", "mpt", "opt-projected", "mixtral"} {
 		for _, precision := range precisions {
 			t.Run(fmt.Sprint(name, precision), func(t *testing.T) {
-				model, err := weights.Open(filepath.Join("../../../testdata/conformance/models", name), precision)
+				model, err := weights.Open(source.Open, filepath.Join("../../../testdata/conformance/models", name), precision)
 				if err != nil {
 					t.Fatal(err)
 				}

@@ -60,7 +60,7 @@ func Load(model *weights.Model, plan *autotp.Plan, device backend.Device, comm *
 func (b *Program) load(l *layout, progress func(done, total int64)) error {
 	total := packedBytes(l.model, l.products)
 	packed, err := b.pack(l.model, l.products, false, func(done int64) {
-		if l.model.Release(); progress != nil {
+		if l.model.Source.Release(); progress != nil {
 			progress(done, total)
 		}
 	})
@@ -70,7 +70,7 @@ func (b *Program) load(l *layout, progress func(done, total int64)) error {
 	for i, p := range l.products {
 		p.packed = packed[i]
 	}
-	defer l.model.Release()
+	defer l.model.Source.Release()
 	return b.compile(l)
 }
 

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/cleave/cleave/autotp"
+	"github.com/cleave/cleave/internal/files/source"
 	"github.com/cleave/cleave/internal/files/weights"
 	"github.com/cleave/cleave/internal/run/backend"
 )
@@ -11,6 +12,8 @@ import (
 // A Change is new weights beside the running ones. Nothing is different until Commit, which cannot
 // fail. It has to be closed, committed or not.
 type Change interface {
+	// Digest tells the change from another one under the same path on another host.
+	Digest() string
 	// Bytes is the most memory that Prepare takes.
 	Bytes() int64
 	Prepare() error
@@ -21,7 +24,8 @@ type Change interface {
 // An update packs again the products that depend on a replaced tensor.
 type update struct {
 	*Program
-	source *weights.Update
+	source *source.Update
+	model  *weights.Model
 	stale  []*product
 	packed []backend.Matrix
 	norms  map[*norm]vectors
@@ -29,13 +33,13 @@ type update struct {
 
 // OpenUpdate returns the change to the weights in a checkpoint folder.
 func (b *Program) OpenUpdate(dir string) (Change, error) {
-	source, err := b.held.model.OpenUpdate(dir)
+	opened, err := b.held.model.Source.OpenUpdate(dir)
 	if err != nil {
 		return nil, err
 	}
-	u := &update{Program: b, source: source, norms: map[*norm]vectors{}}
+	u := &update{Program: b, source: opened, model: b.held.model.After(opened), norms: map[*norm]vectors{}}
 	for _, p := range b.held.products {
-		if source.Changes(p.sources(source.Model)) {
+		if opened.Changes(p.sources(u.model)) {
 			u.stale = append(u.stale, p)
 		}
 	}
@@ -53,12 +57,14 @@ func (p *product) sources(model *weights.Model) []autotp.Slice {
 	return sources
 }
 
-func (u *update) Bytes() int64 { return packedBytes(u.source.Model, u.stale) }
+func (u *update) Digest() string { return u.source.Digest() }
+
+func (u *update) Bytes() int64 { return packedBytes(u.model, u.stale) }
 
 func (u *update) Prepare() (err error) {
 	var entangled []autotp.Slice
 	for _, p := range u.stale {
-		sources := p.sources(u.source.Model)
+		sources := p.sources(u.model)
 		if err := u.source.RequireIntact(sources); err != nil {
 			return err
 		}
@@ -67,11 +73,11 @@ func (u *update) Prepare() (err error) {
 		}
 	}
 	for _, n := range u.Program.norms {
-		if u.norms[n], err = u.readVectors(u.source.Model, n.sources, u.source.Changes); err != nil {
+		if u.norms[n], err = u.readVectors(u.model, n.sources, u.source.Changes); err != nil {
 			return err
 		}
 	}
-	if u.packed, err = u.pack(u.source.Model, u.stale, true, func(int64) { u.source.Release() }); err != nil {
+	if u.packed, err = u.pack(u.model, u.stale, true, func(int64) { u.source.Release() }); err != nil {
 		return err
 	}
 	return u.source.Keep(entangled)

@@ -1,14 +1,12 @@
-package weights
+package source
 
 import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"path/filepath"
 	"reflect"
 	"slices"
-	"strings"
 
 	"github.com/cleave/cleave/autotp"
 	"github.com/cleave/cleave/internal/files/checkpoint"
@@ -19,10 +17,10 @@ import (
 
 // An Update is a checkpoint of tensors that are to replace some or all of a model's.
 type Update struct {
-	// Model reads as the model will once the update is committed.
-	*Model
-	target  *Model
-	source  *checkpoint.Checkpoint
+	// View reads as the model will once the update is committed.
+	View    *Live
+	target  *Live
+	files   *checkpoint.Checkpoint
 	changed map[string]checkpoint.Tensor
 	// earlier has the copies of earlier updates.
 	earlier map[*spool]bool
@@ -31,31 +29,25 @@ type Update struct {
 	kept   map[string]replacement
 }
 
-// A replacement is a tensor of an update. Once that is committed, its Data has only what Keep saved.
-type replacement struct {
-	checkpoint.Tensor
-	in *spool
-}
-
 // OpenUpdate maps the checkpoint in dir, having checked that each of its tensors fits the model.
-func (m *Model) OpenUpdate(dir string) (*Update, error) {
-	if m.files == nil {
+func (l *Live) OpenUpdate(dir string) (*Update, error) {
+	model := l.Describe()
+	if model.Stored == nil {
 		return nil, errors.New("a model with random weights cannot be updated")
 	}
-	source, err := checkpoint.Open(dir)
+	files, err := checkpoint.Open(dir)
 	if err != nil {
 		return nil, err
 	}
-	view := *m
-	view.replaced = map[string]replacement{}
-	u := &Update{Model: &view, target: m, source: source, changed: map[string]checkpoint.Tensor{}, earlier: map[*spool]bool{}}
-	for name, tensor := range m.replaced {
+	view := &Live{l.Source, map[string]replacement{}}
+	u := &Update{View: view, target: l, files: files, changed: map[string]checkpoint.Tensor{}, earlier: map[*spool]bool{}}
+	for name, tensor := range l.replaced {
 		if view.replaced[name] = tensor; tensor.in != nil {
 			u.earlier[tensor.in] = true
 		}
 	}
-	if err = m.requireSameGraph(filepath.Join(dir, "config.json")); err == nil {
-		err = adoptNames(source, m.Graph)
+	if err = model.requireSameGraph(filepath.Join(dir, "config.json")); err == nil {
+		err = adoptNames(files, model.Graph)
 	}
 	if err == nil {
 		err = u.matchTensors()
@@ -71,7 +63,7 @@ func (m *Model) OpenUpdate(dir string) (*Update, error) {
 }
 
 // requireSameGraph refuses a config, if there is one, that would make a fresh load compute something else.
-func (m *Model) requireSameGraph(path string) error {
+func (d *Description) requireSameGraph(path string) error {
 	config, err := jsonfile.ReadText(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -80,8 +72,8 @@ func (m *Model) requireSameGraph(path string) error {
 		return err
 	}
 	var graphs [2]*graph.Graph
-	for i, data := range [][]byte{m.config, config} {
-		if graphs[i], err = models.Build(data, m.files.Names()); err != nil {
+	for i, data := range [][]byte{d.Config, config} {
+		if graphs[i], err = models.Build(data, d.Stored); err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}
 	}
@@ -92,28 +84,25 @@ func (m *Model) requireSameGraph(path string) error {
 }
 
 func (u *Update) matchTensors() error {
-	list, err := u.List()
-	if err != nil {
-		return err
-	}
-	known := u.bySpelling(list)
-	for _, name := range u.source.Names() {
-		tensor, _ := u.source.Tensor(name)
+	model := u.View.Describe()
+	known := bySpelling(model.Graph)
+	for _, name := range u.files.Names() {
+		tensor, _ := u.files.Tensor(name)
 		weight, ok := known[name]
-		_, inBase := u.files.Tensor(name)
+		_, inBase := slices.BinarySearch(model.Stored, name)
 		other, twice := u.changed[weight.Tensor]
 		switch {
-		case !ok && (u.isUnused(name) || inBase && !u.Quantized()):
+		case !ok && (model.isUnused(name) || inBase && !model.Quantized):
 			continue
-		case !ok && inBase, u.quantized[weight.Tensor] != nil:
+		case !ok && inBase, u.View.Codes(weight.Tensor) != nil:
 			return fmt.Errorf("%s: tensor %.200s: %w: of a checkpoint that came quantized, only the floats can be replaced", tensor.File, name, models.ErrUnsupported)
 		case !ok:
 			return fmt.Errorf("%s: tensor %.200s has no place in the model", tensor.File, name)
 		case twice && !sameTensor(tensor, other):
 			return fmt.Errorf("%s: tensors %s and %s differ, but are one weight in the running model", tensor.File, other.Name, name)
 		}
-		u.changed[weight.Tensor], u.replaced[weight.Tensor] = tensor, replacement{Tensor: tensor}
-		if _, err := u.Tensor(weight); err != nil {
+		u.changed[weight.Tensor], u.View.replaced[weight.Tensor] = tensor, replacement{Tensor: tensor}
+		if _, err := u.View.Floats(weight.Slice); err != nil {
 			return err
 		}
 		if weight.Width == 0 {
@@ -123,39 +112,6 @@ func (u *Update) matchTensors() error {
 		}
 	}
 	return nil
-}
-
-// bySpelling indexes weights by each name that a file may give them.
-func (m *Model) bySpelling(list []Weight) map[string]autotp.Slice {
-	known := map[string]autotp.Slice{}
-	for _, weight := range list {
-		known[weight.Tensor], known[strings.TrimPrefix(weight.Tensor, m.Graph.Prefix)] = weight.Slice, weight.Slice
-	}
-	for _, node := range m.Graph.Nodes {
-		if op, ok := node.Op.(graph.Linear); ok && op.Copy != "" {
-			known[op.Copy] = known[op.Weight]
-		}
-	}
-	for alias, name := range m.Graph.Aliases {
-		if slice, ok := known[name]; ok {
-			known[alias] = slice
-		}
-	}
-	return known
-}
-
-// Linears returns the weights of the linear layers and experts, by each name that a file may give them.
-func (m *Model) Linears() (map[string]autotp.Slice, error) {
-	list, err := m.List()
-	known := m.bySpelling(list)
-	for _, node := range m.Graph.Nodes {
-		if op, ok := node.Op.(graph.Embed); ok {
-			delete(known, op.Weight)
-			delete(known, strings.TrimPrefix(op.Weight, m.Graph.Prefix))
-		}
-	}
-	maps.DeleteFunc(known, func(_ string, slice autotp.Slice) bool { return slice.Width == 0 })
-	return known, err
 }
 
 // Changes reports whether the update replaces any of the slices' tensors.
@@ -170,21 +126,18 @@ func (u *Update) Changes(parts []autotp.Slice) bool {
 // with, and that file has been written to since.
 func (u *Update) RequireIntact(parts []autotp.Slice) error {
 	for _, part := range parts {
-		if _, replaced := u.replaced[part.Tensor]; replaced {
+		if _, replaced := u.View.replaced[part.Tensor]; replaced {
 			continue
 		}
-		names := []string{part.Tensor}
-		if codes := u.quantized[part.Tensor]; codes != nil {
-			names = codes.Tensors
-		}
-		for _, name := range names {
-			if tensor, _ := u.find(name); u.watched[tensor.File].changed() {
-				return fmt.Errorf("%s has been overwritten, so the update has to include tensor %s too", tensor.File, name)
-			}
+		if file, overwritten := u.View.Overwritten(part.Tensor); overwritten {
+			return fmt.Errorf("%s has been overwritten, so the update has to include tensor %s too", file, part.Tensor)
 		}
 	}
 	return nil
 }
+
+// Digest tells the update from another one.
+func (u *Update) Digest() string { return digest(u.files) }
 
 // Keep saves a private copy of those slices that the update replaces. It is for the slices that a
 // later update may have to pack again, by when this one's files may be gone.
@@ -224,16 +177,16 @@ func (u *Update) Commit() {
 		if !ok {
 			kept.Tensor, kept.Data = tensor, nil
 		}
-		u.replaced[name] = kept
+		u.View.replaced[name] = kept
 		kept.in.hold()
 	}
-	u.target.replaced = u.replaced
+	u.target.replaced = u.View.replaced
 }
 
 // Release lets go of the pages that have been read.
 func (u *Update) Release() {
-	u.Model.Release()
-	u.source.Release()
+	u.View.Release()
+	u.files.Release()
 	for s := range u.earlier {
 		s.release()
 	}
@@ -242,5 +195,5 @@ func (u *Update) Release() {
 // Close unmaps the update's files, committed or not.
 func (u *Update) Close() {
 	u.copies.drop()
-	_ = u.source.Close() // it was only read
+	_ = u.files.Close() // it was only read
 }

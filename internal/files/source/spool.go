@@ -1,4 +1,4 @@
-package weights
+package source
 
 import (
 	"os"
@@ -72,35 +72,4 @@ func (s *spool) drop() {
 	if s.holders--; s.holders == 0 {
 		_ = unix.Munmap(s.data) // a failure costs only addresses
 	}
-}
-
-// A watchedFile is one of those that a model was opened with. Its mapping outlives a deletion or a
-// rename, but not a write.
-type watchedFile struct {
-	file   *os.File
-	before os.FileInfo
-}
-
-func (m *Model) watchFiles() (err error) {
-	m.watched = map[string]*watchedFile{}
-	for _, name := range m.files.Names() {
-		tensor, _ := m.files.Tensor(name)
-		if m.watched[tensor.File] != nil {
-			continue
-		}
-		w := &watchedFile{}
-		if w.file, err = os.Open(tensor.File); err != nil {
-			return err
-		}
-		m.watched[tensor.File] = w
-		if w.before, err = w.file.Stat(); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (w *watchedFile) changed() bool {
-	now, err := w.file.Stat()
-	return err != nil || now.Size() != w.before.Size() || !now.ModTime().Equal(w.before.ModTime())
 }

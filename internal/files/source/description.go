@@ -1,0 +1,115 @@
+package source
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/files/jsonfile"
+	"github.com/cleave/cleave/internal/files/quant"
+	"github.com/cleave/cleave/models"
+	"github.com/cleave/cleave/models/graph"
+)
+
+// A Description is what is known of a model without reading a weight.
+type Description struct {
+	Graph *graph.Graph
+	// Config is the text from which the graph was built, and ConfigPath its file.
+	Config     []byte
+	ConfigPath string
+	// Stored has the sorted names of the stored tensors. It is nil where the weights are random.
+	Stored []string
+	// Bulk is the format in which most layers are stored.
+	Bulk cpukernels.Format
+	// Quantized marks a model that came with codes. Recipe is nil unless cleave chose them.
+	Quantized bool
+	Recipe    *quant.Recipe
+}
+
+func (d *Description) isUnused(name string) bool {
+	return slices.ContainsFunc(d.Graph.Unused, func(suffix string) bool { return strings.HasSuffix(name, suffix) })
+}
+
+// configured is the part of a source that follows from a config.json.
+type configured struct {
+	Description
+	// floats is the format of most floats.
+	floats cpukernels.Format
+	// quantization is nil for a model of floats. codes has the matrices that are not floats.
+	quantization *quant.Config
+	codes        map[string]*quant.Matrix
+}
+
+func readConfig(dir string, stored []string) (c configured, err error) {
+	c.ConfigPath, c.Stored = filepath.Join(dir, "config.json"), stored
+	if c.Config, err = jsonfile.ReadText(c.ConfigPath); err != nil {
+		return c, err
+	}
+	if err := c.parse(); err != nil {
+		return c, fmt.Errorf("%s: %w", c.ConfigPath, err)
+	}
+	return c, nil
+}
+
+func (c *configured) parse() (err error) {
+	if c.Graph, err = models.Build(c.Config, c.Stored); err != nil {
+		return err
+	}
+	var config struct {
+		DType      string `json:"dtype"`
+		TorchDType string `json:"torch_dtype"`
+	}
+	if err := jsonfile.Unmarshal(c.Config, &config); err != nil {
+		return err
+	}
+	halves := map[string]cpukernels.Format{"bfloat16": cpukernels.BF16, "float16": cpukernels.F16}
+	c.floats = cmp.Or(halves[strings.TrimPrefix(cmp.Or(config.DType, config.TorchDType), "torch.")], cpukernels.F32)
+	if c.quantization, err = quant.Parse(c.Config); c.quantization != nil && err == nil {
+		c.Quantized, c.Recipe = true, c.quantization.Recipe
+	}
+	return err
+}
+
+// findCodes asks open for each matrix, which gives nil for one of floats.
+func (c *configured) findCodes(open func(quant.Module) (*quant.Matrix, error)) error {
+	if c.Bulk = c.floats; !c.Quantized {
+		return nil
+	}
+	c.codes = map[string]*quant.Matrix{}
+	counts := map[cpukernels.Format]int{}
+	for _, weight := range List(c.Graph) {
+		if weight.Width == 0 {
+			continue
+		}
+		matrix, err := open(weight.Module)
+		if err != nil {
+			return err
+		}
+		if matrix != nil {
+			c.codes[weight.Tensor] = matrix
+			if counts[matrix.Format()]++; counts[matrix.Format()] > counts[c.Bulk] {
+				c.Bulk = matrix.Format()
+			}
+		}
+	}
+	return nil
+}
+
+func (c *configured) Describe() *Description { return &c.Description }
+
+func (c *configured) Format(tensor string) cpukernels.Format {
+	if matrix := c.codes[tensor]; matrix != nil {
+		return matrix.Format()
+	}
+	return c.floats
+}
+
+func (c *configured) Codes(tensor string) Codes {
+	if matrix := c.codes[tensor]; matrix != nil {
+		return storedCodes{matrix}
+	}
+	return nil
+}

@@ -40,7 +40,7 @@ type Group struct {
 	ended  context.Context
 	end    context.CancelCauseFunc
 	// links has rank 0's links to ranks 1 and up, or another rank's one link.
-	links   []*link
+	links   []*peerLink
 	running sync.WaitGroup
 }
 
@@ -110,7 +110,7 @@ func (g *Group) Ring(rank int) { g.links[rank-1].send(true) }
 // AwaitRing sleeps until rank 0 rings or the group ends.
 func (g *Group) AwaitRing() error { return g.receive(g.links[0], new(bool)) }
 
-func (g *Group) receive(l *link, value any) error {
+func (g *Group) receive(l *peerLink, value any) error {
 	select {
 	case <-g.ended.Done():
 		return g.Err()
@@ -122,10 +122,6 @@ func (g *Group) receive(l *link, value any) error {
 	}
 }
 
-// tick is the unit in which waits are counted. Counting ticks rather than reading a clock leaves
-// out the time for which this process was stopped, so Ctrl-Z of a whole job is no stall.
-const tick = 250 * time.Millisecond
-
 // sleep reports whether the time passed before ctx ended.
 func sleep(ctx context.Context, d time.Duration) bool {
 	select {
@@ -134,14 +130,4 @@ func sleep(ctx context.Context, d time.Duration) bool {
 	case <-time.After(d):
 		return true
 	}
-}
-
-// afterTicks calls expire once the process has run for the given time, unless ctx ends first.
-func afterTicks(ctx context.Context, d time.Duration, expire func()) {
-	for ; d > 0; d -= tick {
-		if !sleep(ctx, tick) {
-			return
-		}
-	}
-	expire()
 }

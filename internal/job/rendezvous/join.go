@@ -14,6 +14,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/cleave/cleave/internal/job/link"
 )
 
 // Config says how a rank finds its job.
@@ -102,16 +104,16 @@ func (g *Group) gather() error {
 	defer listener.Close()
 	waiting, stop := context.WithCancel(g.ended)
 	defer stop()
-	go afterTicks(waiting, g.config.Timeout, stop)
+	go link.After(waiting, g.config.Timeout, stop)
 
 	type arrival struct {
-		*link
+		*peerLink
 		hello
 	}
 	arrivals, strangers := make(chan arrival), new(atomic.Int64)
 	go admit(waiting, listener, g.config.Token, strangers, func(conn net.Conn) (keep bool) {
-		a := arrival{link: newLink(conn)}
-		if m, ok := a.read(); !ok || json.Unmarshal(m.Data, &a.hello) != nil {
+		a := arrival{peerLink: newPeerLink(conn)}
+		if m, err := a.Receive(); err != nil || json.Unmarshal(m.Data, &a.hello) != nil {
 			return false
 		}
 		select {
@@ -122,7 +124,7 @@ func (g *Group) gather() error {
 		}
 	})
 
-	g.links = make([]*link, g.config.Size-1)
+	g.links = make([]*peerLink, g.config.Size-1)
 	for range g.links {
 		select {
 		case <-waiting.Done():
@@ -130,14 +132,14 @@ func (g *Group) gather() error {
 		case a := <-arrivals:
 			a.peer = a.Peer
 			a.send(g.Self)
-			g.watch(a.link)
+			g.watch(a.peerLink)
 			if a.Size != g.config.Size || a.Rank < 1 || a.Rank >= a.Size {
 				return fmt.Errorf("%v expects %d ranks, and %v expects %d", a.Peer, a.Size, g.Self, g.config.Size)
 			}
 			if first := g.links[a.Rank-1]; first != nil {
 				return fmt.Errorf("%v joined, and then another on %s", first.peer, a.Host)
 			}
-			g.links[a.Rank-1] = a.link
+			g.links[a.Rank-1] = a.peerLink
 		}
 	}
 	return nil
@@ -149,7 +151,7 @@ func admit(ctx context.Context, listener net.Listener, token string, strangers *
 	for {
 		conn, err := listener.Accept()
 		if err != nil {
-			if errors.Is(err, net.ErrClosed) || !sleep(ctx, tick) {
+			if errors.Is(err, net.ErrClosed) || !sleep(ctx, link.Tick) {
 				return
 			}
 			continue
@@ -191,15 +193,15 @@ func (g *Group) call() error {
 	if err != nil {
 		return fmt.Errorf("%v cannot join rank 0 at %s: %w%s", g.Self, g.config.Address, err, g.config.Advice)
 	}
-	l := newLink(conn)
+	l := newPeerLink(conn)
 	l.send(hello{g.Self, g.config.Size})
 	_ = conn.SetReadDeadline(time.Now().Add(max(handshakeTime, g.config.Timeout)))
-	if m, ok := l.read(); !ok || json.Unmarshal(m.Data, &l.peer) != nil {
+	if m, err := l.Receive(); err != nil || json.Unmarshal(m.Data, &l.peer) != nil {
 		conn.Close()
 		return fmt.Errorf("rank 0 at %s hung up on %v", g.config.Address, g.Self)
 	}
 	_ = conn.SetReadDeadline(time.Time{})
-	g.links = []*link{l}
+	g.links = []*peerLink{l}
 	g.watch(l)
 	return nil
 }
@@ -208,9 +210,9 @@ func (g *Group) call() error {
 func (g *Group) dial(network, address string) (net.Conn, error) {
 	ctx, stop := context.WithCancel(g.ended)
 	defer stop()
-	go afterTicks(ctx, g.config.Timeout, stop)
+	go link.After(ctx, g.config.Timeout, stop)
 	dialer := net.Dialer{Timeout: handshakeTime}
-	for pause := time.Millisecond; ; pause = min(2*pause, tick) {
+	for pause := time.Millisecond; ; pause = min(2*pause, link.Tick) {
 		conn, err := dialer.DialContext(ctx, network, address)
 		if err == nil {
 			keep := context.AfterFunc(ctx, func() { conn.Close() })

@@ -1,70 +1,55 @@
 package rendezvous
 
 import (
-	"bufio"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
-	"sync/atomic"
 	"time"
+
+	"github.com/cleave/cleave/internal/job/link"
 )
 
-const (
-	maxLineBytes = 64 << 20
-	// farewell is how long a peer has to take the last message and hang up.
-	farewell = time.Second
-)
+// farewell is how long a peer has to take the last message and hang up.
+const farewell = time.Second
 
-// A message is a line of JSON. An empty one is a heartbeat.
+// A message keeps its fields from version to version, so that ranks can compare their versions.
 type message struct {
 	Data   json.RawMessage `json:",omitempty"`
 	Closed bool            `json:",omitempty"`
 	Failed string          `json:",omitempty"`
 }
 
-// A link is a connection whose ends have proved the token to each other.
-type link struct {
+// A peerLink is a connection whose ends have proved the token to each other.
+type peerLink struct {
+	*link.Link[message]
 	conn  net.Conn
-	lines *bufio.Scanner
 	peer  Peer
 	inbox chan json.RawMessage
-	// quiet counts the ticks since the peer last said anything.
-	quiet atomic.Int64
 }
 
-func newLink(conn net.Conn) *link {
-	l := &link{conn: conn, lines: bufio.NewScanner(conn), inbox: make(chan json.RawMessage, 16)}
-	l.lines.Buffer(nil, maxLineBytes)
-	return l
+func newPeerLink(conn net.Conn) *peerLink {
+	return &peerLink{Link: link.New[message](conn, conn), conn: conn, inbox: make(chan json.RawMessage, 16)}
 }
 
-// write leaves it to the reader to notice a broken connection: the peer may have said why first.
-func (l *link) write(m message) { _ = json.NewEncoder(l.conn).Encode(m) }
-
-func (l *link) send(value any) {
+func (l *peerLink) send(value any) {
 	data, err := json.Marshal(value)
 	if err != nil {
-		l.write(message{Failed: err.Error()})
+		l.Send(message{Failed: err.Error()})
 		return
 	}
-	l.write(message{Data: data})
-}
-
-func (l *link) read() (m message, ok bool) {
-	ok = l.lines.Scan() && json.Unmarshal(l.lines.Bytes(), &m) == nil
-	return m, ok
+	l.Send(message{Data: data})
 }
 
 // watch serves a link until the group ends, and ends the group if the peer is lost.
-func (g *Group) watch(l *link) {
+func (g *Group) watch(l *peerLink) {
 	g.running.Go(func() { g.listen(l) })
 	g.running.Go(func() { g.beat(l) })
 	g.running.Go(func() {
-		for sleep(g.ended, tick) {
-			if time.Duration(l.quiet.Add(1)-1)*tick >= g.config.Timeout {
+		for range link.Ticks(g.ended) {
+			if l.Silent(g.config.Timeout) {
 				g.End(fmt.Errorf("%v has been silent for %v: %w", l.peer, g.config.Timeout, ErrSilent))
-				_ = l.conn.SetReadDeadline(time.Now().Add(tick))
+				_ = l.conn.SetReadDeadline(time.Now().Add(link.Tick))
 				return
 			}
 		}
@@ -72,13 +57,12 @@ func (g *Group) watch(l *link) {
 	})
 }
 
-func (g *Group) listen(l *link) {
+func (g *Group) listen(l *peerLink) {
 	defer l.conn.Close()
 	for {
-		m, ok := l.read()
-		l.quiet.Store(0)
+		m, err := l.Receive()
 		switch {
-		case !ok:
+		case err != nil:
 			sleep(g.ended, g.config.Grace)
 			g.End(fmt.Errorf("%v (process %d) died: its connection closed", l.peer, l.peer.Process))
 			return
@@ -97,14 +81,12 @@ func (g *Group) listen(l *link) {
 	}
 }
 
-// beat runs beside whatever the rank is doing, so a slow download or load is no silence.
-func (g *Group) beat(l *link) {
-	for sleep(g.ended, tick) {
-		l.write(message{})
-	}
+// beat sends heartbeats until the group ends, and then the cause.
+func (g *Group) beat(l *peerLink) {
+	l.Beat(g.ended)
 	if cause := g.Err(); errors.Is(cause, ErrClosed) {
-		l.write(message{Closed: true})
+		l.Send(message{Closed: true})
 	} else {
-		l.write(message{Failed: cause.Error()})
+		l.Send(message{Failed: cause.Error()})
 	}
 }

@@ -1,6 +1,7 @@
 package rendezvous
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"crypto/rand"
@@ -82,6 +83,40 @@ func TestEveryRankLearnsHowTheGroupEnded(t *testing.T) {
 		wantError(t, groups[1].AwaitRing(), want)
 		wantError(t, groups[0].Err(), want)
 	}
+}
+
+// Ranks compare their versions by Exchange, so every version has to understand these lines.
+func TestARankOfTheFirstReleaseIsUnderstood(t *testing.T) {
+	list := configs(2, time.Minute)
+	go func() {
+		conn, err := (&Group{config: list[1], ended: t.Context()}).dial(list[1].Network, list[1].Address)
+		if err != nil {
+			return // Join reports the absence
+		}
+		defer conn.Close()
+		_, _ = io.WriteString(conn, `{"Data":{"Rank":1,"Host":"old","Size":2}}
+{}
+{"Data":{"Rank":1,"Host":"old"}}
+{"Data":"v1"}
+`)
+		for lines := bufio.NewScanner(conn); lines.Scan(); {
+			if lines.Text() == `{"Data":["v2","v1"]}` {
+				_, _ = io.WriteString(conn, `{"Failed":"the ranks differ in version"}`+"\n")
+			}
+		}
+	}()
+	ctx, stop := context.WithTimeout(t.Context(), 20*time.Second)
+	defer stop()
+	g, err := Join(ctx, list[0])
+	if err != nil {
+		t.Fatal(err)
+	}
+	context.AfterFunc(ctx, func() { g.End(ctx.Err()) })
+	if _, err := Exchange(g, "v2"); err != nil || g.Peers[1].Host != "old" {
+		t.Errorf("the peers are %v: %v", g.Peers, err)
+	}
+	g.Wait()
+	wantError(t, g.Err(), "the ranks differ in version")
 }
 
 func TestEachHostSharesAFileOfItsOwn(t *testing.T) {

@@ -9,12 +9,13 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cleave/cleave/internal/job/link"
 	"golang.org/x/sys/unix"
 )
 
 // agent starts and watches one host's ranks on the launcher's orders.
 type agent struct {
-	link    *link
+	link    *streamLink
 	place   string
 	timeout time.Duration
 	task    *task
@@ -33,10 +34,10 @@ func runAgent(place string, in io.Reader, out io.Writer, signals <-chan os.Signa
 	if _, err := io.WriteString(out, "\n"+greeting); err != nil {
 		return err
 	}
-	a := &agent{link: newLink(out), place: place, timeout: DefaultTimeout, ranks: map[int]*runningRank{}}
+	a := &agent{link: newStreamLink(in, out), place: place, timeout: DefaultTimeout, ranks: map[int]*runningRank{}}
 	orders := make(chan message, 4)
 	go func() {
-		a.link.receive(in, func(m message) { orders <- m })
+		a.link.receive(func(m message) { orders <- m })
 		close(orders)
 	}()
 	a.serve(orders, signals)
@@ -48,8 +49,8 @@ func runAgent(place string, in io.Reader, out io.Writer, signals <-chan os.Signa
 func (a *agent) serve(orders <-chan message, signals <-chan os.Signal) {
 	children := make(chan os.Signal, 1)
 	signal.Notify(children, syscall.SIGCHLD)
-	ticks := time.Tick(tick)
-	for silence := time.Duration(0); silence <= a.timeout; {
+	ticks := time.Tick(link.Tick)
+	for {
 		select {
 		case m, ok := <-orders:
 			if !ok {
@@ -59,8 +60,10 @@ func (a *agent) serve(orders <-chan message, signals <-chan os.Signal) {
 		case <-children:
 			a.reap()
 		case <-ticks:
-			silence = a.link.silence(silence)
 			a.timeStoppedRanks()
+			if a.link.Silent(a.timeout) {
+				return
+			}
 		case <-signals:
 			if a.task != nil { // so that the other hosts need not wait for our ranks to end
 				a.fail(failure{Text: fmt.Sprintf("lost %s: %v", a.task.ranksName(), errHelperKilled)})
@@ -82,7 +85,7 @@ func (a *agent) obey(m message) {
 		}
 	case msgStop:
 		if len(a.ranks) == 0 && !a.failed {
-			awaitNoChildren(5*tick, ignoreExit) // let a rank's tee or logger finish writing
+			awaitNoChildren(5*link.Tick, ignoreExit) // let a rank's tee or logger finish writing
 		}
 		endDescendants(m.Timeout, a.noteStatus)
 		clear(a.ranks)
@@ -176,7 +179,7 @@ func (a *agent) timeStoppedRanks() {
 		if !rank.stopped {
 			continue
 		}
-		if rank.stoppedFor += tick; rank.stoppedFor > a.timeout && !a.failed {
+		if rank.stoppedFor += link.Tick; rank.stoppedFor > a.timeout && !a.failed {
 			a.fail(failure{Text: fmt.Sprintf("%s has been stopped for %v (--timeout)", rank.name, a.timeout)})
 		}
 	}

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"syscall"
 	"time"
+
+	"github.com/cleave/cleave/internal/job/link"
 )
 
 // DefaultGrace is the time between SIGTERM and SIGKILL, unless Config says otherwise.
@@ -29,9 +31,9 @@ func endDescendants(grace time.Duration, exited exitHandler) {
 // killDescendants repeats because a process may fork between being listed and being killed. It
 // gives up on those that the kernel will not kill.
 func killDescendants() {
-	for range time.Minute / tick {
+	for range time.Minute / link.Tick {
 		signalDescendants(syscall.SIGKILL)
-		if awaitNoChildren(tick, ignoreExit) {
+		if awaitNoChildren(link.Tick, ignoreExit) {
 			return
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cleave/cleave/internal/job/link"
 	"golang.org/x/sys/unix"
 )
 
@@ -97,7 +98,7 @@ func guard(place string, in, out *os.File, signals <-chan os.Signal) error {
 	}
 	select {
 	case <-exited:
-	case <-time.After(DefaultGrace + 5*tick): // the agent itself is stopped or stuck
+	case <-time.After(DefaultGrace + 5*link.Tick): // the agent itself is stopped or stuck
 	}
 	killDescendants()
 	return nil

@@ -10,7 +10,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-	"time"
+
+	"github.com/cleave/cleave/internal/job/link"
 )
 
 var errHelperKilled = errors.New("a cleave process that supervises the host was killed")
@@ -21,10 +22,9 @@ type hostLink struct {
 	overSSH bool
 	process *os.Process // ssh, or the guard
 	orders  *os.File    // closing it makes the agent end its ranks and exit
-	link    *link
+	link    *streamLink
 
 	hello                   *hello
-	silence                 time.Duration
 	finished, stopped, gone bool
 }
 
@@ -56,7 +56,7 @@ func (r *hostLink) connect(c *Config, post func(event)) error {
 		cmd.Stdin, cmd.Stdout, cmd.Stderr = ordersIn, repliesOut, &complaints
 		// Ctrl-C must not reach ssh, which has yet to carry the order to stop.
 		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
-		cmd.WaitDelay = tick // a ControlPersist master keeps stderr open
+		cmd.WaitDelay = link.Tick // a ControlPersist master keeps stderr open
 	} else {
 		cmd = exec.Command(c.Helper[0], slices.Concat(c.Helper[1:], []string{placeLocal + dutyGuard})...)
 		cmd.Stdin, cmd.Stdout, cmd.Stderr = c.Stdin, c.Stdout, c.Stderr
@@ -67,14 +67,14 @@ func (r *hostLink) connect(c *Config, post func(event)) error {
 		replies.Close()
 		return err
 	}
-	r.process, r.orders, r.link = cmd.Process, orders, newLink(orders)
+	reader := bufio.NewReader(replies)
+	r.process, r.orders, r.link = cmd.Process, orders, newStreamLink(reader, orders)
 
 	go func() {
 		defer replies.Close()
-		reader := bufio.NewReader(replies)
 		err := awaitGreeting(reader)
 		if err == nil {
-			r.link.receive(reader, func(m message) { post(event{from: r, message: m}) })
+			r.link.receive(func(m message) { post(event{from: r, message: m}) })
 		}
 		r.hangUp()
 		_ = cmd.Wait() // its complaints say more than its status

@@ -126,6 +126,24 @@ func TestMissingProgram(t *testing.T) {
 		wantFailure("cannot start ranks 0-1 on localhost", "no-such-program")
 }
 
+func TestAFailureQuotesANameAsTyped(t *testing.T) {
+	program := writeFile(t, filepath.Join(t.TempDir(), "é\xff"), "no program")
+	newJob(t, exec.Command, settings{Hosts: local(1), Args: []string{program}}).start().wantFailure(program)
+}
+
+func TestAnAgentThatCannotBeUnderstoodEndsTheJob(t *testing.T) {
+	for says, want := range map[string]string{
+		greetingPrefix + "3\n": "cannot start rank 0 on a: its cleave is another version than this one",
+		greeting + "Welcome\n": "cannot start rank 0 on a",
+	} {
+		bin := t.TempDir()
+		writeFile(t, filepath.Join(bin, "ssh"), "#!/bin/sh\nprintf '"+says+"'\nexec cat >/dev/null\n")
+		j := newJob(t, exec.Command, settings{Hosts: []Host{host("a", 1)}, ForceMulti: true, Args: []string{"true"}})
+		j.Env = append(j.Env, "PATH="+bin+":"+os.Getenv("PATH"))
+		j.start().wantFailure(want)
+	}
+}
+
 func TestSuccessWaitsForEveryRankAndLeavesNoDaemon(t *testing.T) {
 	t.Parallel()
 	j := newJob(t, exec.Command, settings{Hosts: local(2), Args: shell(`setsid sleep 600 & sleep 0.$((5*RANK)); echo $RANK`)})

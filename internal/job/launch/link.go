@@ -2,41 +2,36 @@ package launch
 
 import (
 	"bufio"
-	"encoding/gob"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"strings"
-	"sync"
 	"time"
+
+	"github.com/cleave/cleave/internal/job/link"
 )
 
 // greeting is an agent's first line. Change its number whenever the messages change.
 const (
 	greetingPrefix = "cleave launch protocol "
-	greeting       = greetingPrefix + "3\n"
+	greeting       = greetingPrefix + "4\n"
 )
-
-// tick is the period of heartbeats and the unit of timeouts. Counting ticks rather than reading
-// the clock keeps a job alive through Ctrl-Z and fg.
-const tick = 100 * time.Millisecond
 
 type messageKind int
 
 const (
-	msgHeartbeat messageKind = iota
-	msgPrepare               // to the agent: Timeout, FindPort
-	msgHello                 // to the launcher: Hello
-	msgStart                 // to the agent: Task
-	msgFinished              // to the launcher: every rank here exited with status 0
-	msgFailure               // to the launcher: Failure
-	msgStop                  // to the agent: end whatever is left, with SIGKILL after Timeout
-	msgStopped               // to the launcher: nothing is left, and all output has arrived
-	msgData                  // Stream, Data; no data ends the stream
-	msgWritten               // Stream: send more
+	msgPrepare  messageKind = iota // to the agent: Timeout, FindPort
+	msgHello                       // to the launcher: Hello
+	msgStart                       // to the agent: Task
+	msgFinished                    // to the launcher: every rank here exited with status 0
+	msgFailure                     // to the launcher: Failure
+	msgStop                        // to the agent: end whatever is left, with SIGKILL after Timeout
+	msgStopped                     // to the launcher: nothing is left, and all output has arrived
+	msgData                        // Stream, Data; no data ends the stream
+	msgWritten                     // Stream: send more
 )
 
-// message travels as gob, which keeps arguments that are not UTF-8 intact.
 type message struct {
 	Kind     messageKind
 	Timeout  time.Duration
@@ -67,61 +62,54 @@ func RankStatus(err error) int {
 	return 0
 }
 
-// link joins the launcher and an agent, over pipes or ssh. Each stream has one chunk in flight,
-// so a reader that takes its time never holds up heartbeats or news of a death.
-type link struct {
+// streamLink joins the launcher and an agent, over pipes or ssh. Each stream has one chunk in
+// flight, so a reader that takes its time never holds up heartbeats or news of a death.
+type streamLink struct {
+	*link.Link[message]
 	out     chan message
 	in      [3]chan []byte
 	written [3]chan struct{}
-	heard   chan struct{}
-	closed  chan struct{}
+	closed  <-chan struct{}
 	close   func()
 }
 
-// newLink starts sending messages and heartbeats to w.
-func newLink(w io.Writer) *link {
-	l := &link{out: make(chan message, 16), heard: make(chan struct{}, 1), closed: make(chan struct{})}
-	l.close = sync.OnceFunc(func() { close(l.closed) })
+// newStreamLink starts sending messages and heartbeats to w.
+func newStreamLink(r io.Reader, w io.Writer) *streamLink {
+	open, cancel := context.WithCancel(context.Background())
+	l := &streamLink{Link: link.New[message](r, w), out: make(chan message, 16), closed: open.Done(), close: cancel}
 	for i := range l.in {
 		l.in[i], l.written[i] = make(chan []byte, 1), make(chan struct{}, 1)
 	}
+	go l.Beat(open)
 	go func() {
-		encoder := gob.NewEncoder(w)
-		heartbeat := time.NewTicker(tick)
-		defer heartbeat.Stop()
 		for {
-			var m message
 			select {
-			case m = <-l.out:
-			case <-heartbeat.C:
+			case m := <-l.out:
+				l.SendVerbatim(m) // arguments need not be UTF-8
 			case <-l.closed:
 				return
 			}
-			_ = encoder.Encode(m) // the receiving side notices a broken link
 		}
 	}()
 	return l
 }
 
 // send queues m without waiting for the peer, unless the link has long been stuck.
-func (l *link) send(m message) {
+func (l *streamLink) send(m message) {
 	select {
 	case l.out <- m:
 	case <-l.closed:
 	}
 }
 
-// receive passes control messages to handle until r ends.
-func (l *link) receive(r io.Reader, handle func(message)) {
-	decoder := gob.NewDecoder(r)
+// receive passes control messages to handle until the link ends.
+func (l *streamLink) receive(handle func(message)) {
 	for {
-		var m message
-		if decoder.Decode(&m) != nil || m.Stream < 0 || m.Stream >= len(l.in) {
+		m, err := l.Receive()
+		if err != nil || m.Stream < 0 || m.Stream >= len(l.in) {
 			return
 		}
-		offer(l.heard, struct{}{})
 		switch m.Kind {
-		case msgHeartbeat:
 		case msgData:
 			offer(l.in[m.Stream], m.Data)
 		case msgWritten:
@@ -139,18 +127,8 @@ func offer[T any](c chan<- T, value T) {
 	}
 }
 
-// silence, called once a tick with its last result, returns how long the peer has said nothing.
-func (l *link) silence(before time.Duration) time.Duration {
-	select {
-	case <-l.heard:
-		return 0
-	default:
-		return before + tick
-	}
-}
-
 // copyFrom sends r as a stream, and returns once the peer has written all of it.
-func (l *link) copyFrom(stream int, r io.Reader) {
+func (l *streamLink) copyFrom(stream int, r io.Reader) {
 	for {
 		chunk := make([]byte, 64<<10) // a pipe's capacity, so that ranks' writes stay whole
 		n, _ := r.Read(chunk)
@@ -167,7 +145,7 @@ func (l *link) copyFrom(stream int, r io.Reader) {
 }
 
 // copyTo writes a stream to w until it ends.
-func (l *link) copyTo(w io.Writer, stream int) error {
+func (l *streamLink) copyTo(w io.Writer, stream int) error {
 	for {
 		select {
 		case chunk := <-l.in[stream]:

@@ -7,11 +7,13 @@ import (
 	"os"
 	"slices"
 	"time"
+
+	"github.com/cleave/cleave/internal/job/link"
 )
 
 const (
 	// settle is how long after a failure the job goes on, for news of a likelier cause to arrive.
-	settle = 3 * tick
+	settle = 3 * link.Tick
 	// patience is how much longer than their grace the launcher waits for hosts to clean up.
 	patience = 2 * time.Second
 )
@@ -49,7 +51,7 @@ func supervise(ctx context.Context, c *Config, hosts []*hostLink) error {
 		s.hosts = append(s.hosts, r)
 	}
 
-	ticker := time.NewTicker(tick)
+	ticker := time.NewTicker(link.Tick)
 	defer ticker.Stop()
 	interrupt := ctx.Done()
 	for !s.all(func(r *hostLink) bool { return r.gone }) && s.failedFor < s.grace+patience {
@@ -135,13 +137,13 @@ func (s *supervisor) relay(r *hostLink, stream int, to *os.File) {
 
 func (s *supervisor) tick() {
 	for _, r := range s.hosts {
-		if r.silence = r.link.silence(r.silence); r.silence > s.config.Timeout && !r.gone {
+		if r.link.Silent(s.config.Timeout) && !r.gone {
 			s.lose(r, fmt.Errorf("no answer for %v (--timeout)", s.config.Timeout))
 			r.abandon()
 		}
 	}
 	if s.cause != nil {
-		if s.failedFor += tick; s.failedFor >= settle {
+		if s.failedFor += link.Tick; s.failedFor >= settle {
 			s.stop()
 		}
 	}

@@ -35,14 +35,18 @@ func Start(t testing.TB, count int) []*Host {
 	if os.Geteuid() != 0 {
 		Unavailable(t, "network namespaces need root")
 	}
-	for _, tool := range []string{sshd, "ssh", "ssh-keygen", "ip", "nsenter", "mount", "hostname"} {
+	for _, tool := range []string{sshd, "ssh", "ssh-keygen", "ip", "ss", "nsenter", "setpriv", "mount", "hostname"} {
 		if _, err := exec.LookPath(tool); err != nil {
 			Unavailable(t, tool+" is missing: install openssh-server, openssh-client and iproute2")
 		}
 	}
 	dir := t.TempDir()
 	network := newHost(t, "switch", "")
-	network.run("ip link add name switch type bridge && ip link set switch up")
+	// A container may grant namespaces and no devices in them, and a kernel may lack either kind.
+	const devices = "ip link add name switch type bridge; ip link set switch up; ip link add name probe type veth; ip link delete probe"
+	if out, err := network.Command("sh", "-ec", devices).CombinedOutput(); err != nil {
+		Unavailable(t, fmt.Sprintf("cannot make a bridge and a veth pair: %v: %s", err, strings.TrimSpace(string(out))))
+	}
 
 	hosts := make([]*Host, count)
 	names := "127.0.0.1 localhost\n"

@@ -12,11 +12,12 @@ build:
 dist:
 	GOFLAGS=-trimpath scripts/dist.sh dist
 
-# Without oneCCL or NVRTC their tests are skipped, except in CI, where they fail.
+# Without oneCCL or NVRTC their tests are skipped, except in CI, where they fail. Go's test cache is
+# off, as it would repeat a skip after the missing tool has been installed.
 test:
-	-scripts/install-oneccl.sh $(TOOLS)/oneccl
-	-scripts/install-cuda.sh $(TOOLS)/cuda
-	go test -timeout 15m ./...
+	scripts/install-oneccl.sh $(TOOLS)/oneccl || echo "Going on without oneCCL."
+	scripts/install-cuda.sh $(TOOLS)/cuda || echo "Going on without NVRTC."
+	go run ./internal/testkit/gotest -count=1 -timeout 15m ./...
 
 lint: $(GOLANGCI_LINT) $(PYTHON_TOOLS)/mypy
 	go vet ./...

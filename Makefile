@@ -1,10 +1,12 @@
 TOOLS := $(CURDIR)/.tools
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-2.12.2
+APIDIFF_VERSION := v0.0.0-20261211212107-2c960c75c82f
+APIDIFF := $(TOOLS)/apidiff-$(APIDIFF_VERSION)
 PYTHON_TOOLS := $(TOOLS)/python/bin
 GPU_SHAPE := bench/shapes/llama-7b
-SHELL_SCRIPTS := $(wildcard scripts/*.sh) .ci/run .ci/isa/check .ci/quick-cc
+SHELL_SCRIPTS := $(wildcard scripts/*.sh) .ci/run .ci/api .ci/isa/check .ci/quick-cc
 
-.PHONY: build dist test lint check-isa check-sanitizers check-races check-gpu clean
+.PHONY: build dist test lint check-api check-isa check-sanitizers check-races check-gpu clean
 
 build:
 	go build -o cleave ./cmd/cleave
@@ -28,6 +30,9 @@ lint: $(GOLANGCI_LINT) $(PYTHON_TOOLS)/mypy
 	shellcheck $(SHELL_SCRIPTS)
 	$(PYTHON_TOOLS)/ruff check .
 	for folder in $$(dirname $$(git ls-files '*.py') | sort -u); do $(PYTHON_TOOLS)/mypy $$folder/*.py || exit; done
+
+check-api: $(APIDIFF)
+	.ci/api check $(APIDIFF)
 
 check-isa:
 	.ci/isa/check
@@ -54,6 +59,10 @@ clean:
 $(GOLANGCI_LINT):
 	GOBIN=$(TOOLS) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
 	mv $(TOOLS)/golangci-lint $@
+
+$(APIDIFF):
+	GOBIN=$(TOOLS) go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
+	mv $(TOOLS)/apidiff $@
 
 $(PYTHON_TOOLS)/mypy:
 	python3 -m venv $(TOOLS)/python

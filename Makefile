@@ -6,7 +6,7 @@ PYTHON_TOOLS := $(TOOLS)/python/bin
 GPU_SHAPE := bench/shapes/llama-7b
 SHELL_SCRIPTS := $(wildcard scripts/*.sh) .ci/run .ci/api .ci/isa/check .ci/quick-cc
 
-.PHONY: build dist test lint check-api check-isa check-sanitizers check-races check-gpu clean
+.PHONY: build dist test lint check-api check-isa check-sanitizers check-races check-gpu record-release clean
 
 build:
 	go build -o cleave ./cmd/cleave
@@ -52,6 +52,10 @@ check-gpu: build
 	CLEAVE_TEST_REAL_GPU=1 go test -count=1 -timeout 30m ./internal/run/cuda
 	CLEAVE_TEST_REAL_GPU=1 go test -count=1 -timeout 30m -run CUDA . ./cmd/cleave
 	for dtype in bf16 int8 int4; do ./cleave bench --device cuda --dtype $$dtype --random-weights -m $(GPU_SHAPE) || exit; done
+
+record-release: $(APIDIFF)
+	.ci/api record $(APIDIFF)
+	go test -count=1 -run Released ./cmd/cleave -record-release
 
 clean:
 	rm -rf cleave dist $(TOOLS)

@@ -18,6 +18,7 @@ import (
 	"github.com/cleave/cleave/internal/job/launch"
 	"github.com/cleave/cleave/internal/job/rank"
 	"github.com/cleave/cleave/internal/run/backend"
+	"github.com/cleave/cleave/internal/run/code"
 	"github.com/cleave/cleave/internal/run/cuda"
 	"github.com/cleave/cleave/internal/run/engine"
 	"github.com/cleave/cleave/models/graph"
@@ -190,7 +191,7 @@ func (m *Model) Stats() Stats {
 		Requests: load.Requests, CacheTokens: load.UsedPages * backend.PageTokens, ReusedTokens: load.ReusedTokens,
 		WeightBytes: work.WeightBytes, Operations: work.Operations, CacheBytes: work.CacheBytes, Time: map[string]time.Duration{},
 	}
-	for kind, name := range backend.KindNames {
+	for kind, name := range code.KindNames {
 		stats.Time[name] = work.Time[kind]
 	}
 	return stats

@@ -9,7 +9,7 @@ import (
 	"github.com/cleave/cleave/internal/job/rank"
 	"github.com/cleave/cleave/internal/job/topology"
 	"github.com/cleave/cleave/internal/run/backend"
-	"github.com/cleave/cleave/internal/run/program"
+	"github.com/cleave/cleave/internal/run/code"
 )
 
 // A Plan says how a model would be cut. All its ranges are half-open.
@@ -73,8 +73,14 @@ func PlanModel(ctx context.Context, model string, options Options) (Plan, error)
 	}
 	plan := Plan{DType: described.DType(), Collectives: collectives(cuts)}
 	for r, place := range rank.Places(machine, cuts.Ranks, options.Threads) {
-		memory := program.Measure(described, cuts, r)
-		held := RankPlan{WeightBytes: memory.Weights, KVBytesPerToken: memory.Page / backend.PageTokens, CPUs: place.CPUs, Tensors: tensorSlices(cuts, r)}
+		listing, err := code.Lower(described, cuts, r, nil)
+		if err != nil {
+			return Plan{}, err
+		}
+		held := RankPlan{WeightBytes: listing.WeightBytes(), CPUs: place.CPUs, Tensors: tensorSlices(cuts, r)}
+		for _, group := range listing.Groups {
+			held.KVBytesPerToken += int64(group.PageBytes / backend.PageTokens)
+		}
 		for _, node := range slices.Backward(described.Graph.Nodes) {
 			if values := node.Declare().Values; values != nil {
 				held.QueryHeads, held.KVHeads = pair(cuts.Share(node.Axis, r)), pair(cuts.Share(values.Axis, r))

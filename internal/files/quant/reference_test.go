@@ -11,7 +11,7 @@ import (
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/files/source"
 	"github.com/cleave/cleave/internal/files/weights"
-	"github.com/cleave/cleave/internal/run/program"
+	"github.com/cleave/cleave/internal/run/code"
 	"github.com/cleave/cleave/internal/testkit/testmodel"
 )
 
@@ -118,8 +118,8 @@ func TestTheConfigAloneBoundsTheMemory(t *testing.T) {
 		unknownOrder := strings.Contains(dir, "act-order") || strings.Contains(dir, "8-fused")
 		for ranks := 1; ranks <= 5; ranks++ {
 			for rank := range ranks {
-				bound := program.Measure(described, must(autotp.Derive(described.Graph, autotp.Options{Ranks: ranks})), rank).Weights
-				actual := program.Measure(opened, must(autotp.Derive(opened.Graph, autotp.Options{Ranks: ranks})), rank).Weights
+				bound := must(code.Lower(described, must(autotp.Derive(described.Graph, autotp.Options{Ranks: ranks})), rank, nil)).WeightBytes()
+				actual := must(code.Lower(opened, must(autotp.Derive(opened.Graph, autotp.Options{Ranks: ranks})), rank, nil)).WeightBytes()
 				if bound < actual || bound > actual && !unknownOrder {
 					t.Errorf("rank %d of %d: %d bytes planned and %d needed", rank, ranks, bound, actual)
 				}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/cleave/cleave/internal/job/rendezvous"
 	"github.com/cleave/cleave/internal/run/backend"
-	"github.com/cleave/cleave/internal/run/program"
 )
 
 // ErrBadUpdate marks a change that some rank refused. Every rank goes on with the weights it had.
@@ -66,7 +65,7 @@ func (m *member) change(own Change) error {
 	if err := m.vote(err, digest); err != nil {
 		return err
 	}
-	if _, err = m.pagesBeside(program.Memory{Weights: staged.Bytes()}); err == nil { // the old weights stay until the commit
+	if _, err = m.pagesBeside(demand{Weights: staged.Bytes()}); err == nil { // the old weights stay until the commit
 		err = staged.Prepare()
 	}
 	if err := m.vote(err, ""); err != nil {

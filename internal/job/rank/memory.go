@@ -8,12 +8,14 @@ import (
 	"github.com/cleave/cleave/internal/job/rendezvous"
 	"github.com/cleave/cleave/internal/run/backend"
 	"github.com/cleave/cleave/internal/run/cuda"
-	"github.com/cleave/cleave/internal/run/program"
 )
+
+// A demand is the bytes of a rank's weights and of one page of its cache.
+type demand struct{ Weights, Page int64 }
 
 // A budget is what a rank needs, and what it found free before any rank began to load.
 type budget struct {
-	Need  program.Memory
+	Need  demand
 	Rooms []room
 }
 
@@ -26,7 +28,7 @@ type room struct {
 
 // pagesBeside returns how many pages of KV cache fit beside the weights that the ranks are about to
 // pack. They are only reserved: a page takes memory when a sequence first reaches it.
-func (m *member) pagesBeside(need program.Memory) (int, error) {
+func (m *member) pagesBeside(need demand) (int, error) {
 	own := budget{Need: need}
 	if m.gpu != nil {
 		free, err := m.gpu.FreeMemory()
@@ -59,11 +61,11 @@ func fitPages(budgets []budget, peers []rendezvous.Peer, dtype string) (int, err
 		maxBytes   = 1 << 40
 	)
 	type place struct{ host, room string }
-	needs := map[place]program.Memory{}
+	needs := map[place]demand{}
 	for rank, b := range budgets {
 		for _, r := range b.Rooms {
 			p := place{peers[rank].Domain, r.Name}
-			needs[p] = program.Memory{Weights: needs[p].Weights + b.Need.Weights, Page: needs[p].Page + b.Need.Page}
+			needs[p] = demand{Weights: needs[p].Weights + b.Need.Weights, Page: needs[p].Page + b.Need.Page}
 		}
 	}
 	pages := int64(maxPages)

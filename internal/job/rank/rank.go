@@ -15,6 +15,7 @@ import (
 	"github.com/cleave/cleave/internal/job/rendezvous"
 	"github.com/cleave/cleave/internal/job/topology"
 	"github.com/cleave/cleave/internal/run/backend"
+	"github.com/cleave/cleave/internal/run/code"
 	"github.com/cleave/cleave/internal/run/cuda"
 	"github.com/cleave/cleave/internal/run/program"
 )
@@ -94,14 +95,22 @@ func (m *member) load(options Options) error {
 	if err := m.startDevice(options); err != nil {
 		return err
 	}
-	need := program.Measure(m.model, plan, m.Rank())
+	listing, err := code.Lower(m.model, plan, m.Rank(), nil)
+	if err != nil {
+		return err
+	}
+	need := demand{Weights: listing.WeightBytes()}
+	for _, group := range listing.Groups {
+		need.Page += int64(group.PageBytes)
+	}
+	limits := backend.Limits{Tokens: backend.MaxTokens, Logits: backend.MaxWanted(listing.Logits.Width)}
 	if m.pages, err = m.pagesBeside(need); err != nil {
 		return fmt.Errorf("%s: %w", options.Dir, err)
 	}
 	if err := m.connect(options.Comm, options.Timeout, false); err != nil {
 		return err
 	}
-	if m.program, err = program.Load(m.model, plan, m.device, m.comm, options.Progress); err != nil {
+	if m.program, err = program.Load(program.Rank{Model: m.model, Plan: plan, Device: m.device, Comm: m.comm, Limits: limits}, listing, options.Progress); err != nil {
 		return err
 	}
 	// This wait has no limit, unlike a collective's: loading may take one rank much longer.
@@ -110,7 +119,7 @@ func (m *member) load(options Options) error {
 	}
 	// Activations, scratch memory and the driver take a share of a GPU that only shows now.
 	if m.gpu != nil {
-		if m.pages, err = m.pagesBeside(program.Memory{Page: need.Page}); err != nil {
+		if m.pages, err = m.pagesBeside(demand{Page: need.Page}); err != nil {
 			return fmt.Errorf("%s, once loaded: %w", options.Dir, err)
 		}
 	}

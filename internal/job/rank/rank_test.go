@@ -10,7 +10,6 @@ import (
 	"github.com/cleave/cleave/internal/job/rendezvous"
 	"github.com/cleave/cleave/internal/job/topology"
 	"github.com/cleave/cleave/internal/run/backend"
-	"github.com/cleave/cleave/internal/run/program"
 )
 
 func peersOn(hosts ...string) (peers []rendezvous.Peer) {
@@ -23,7 +22,7 @@ func peersOn(hosts ...string) (peers []rendezvous.Peer) {
 func TestMemoryIsCountedByHostAndByNode(t *testing.T) {
 	// Each rank needs 1000 bytes, and 10 more for a page.
 	unbound := func(free int64) budget {
-		return budget{program.Memory{Weights: 1000, Page: 10}, []room{{"host", free, "the cgroup", ""}}}
+		return budget{demand{Weights: 1000, Page: 10}, []room{{"host", free, "the cgroup", ""}}}
 	}
 	bound := func(node int, free int64) budget {
 		b := unbound(9000)

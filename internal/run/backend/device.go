@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/run/code"
 )
 
 // ErrMemory marks a model that does not fit.
@@ -29,23 +30,13 @@ type Device interface {
 	Fetch(x Rows) error
 	// Send gives later kernels what the host wrote to x.OnHost. The host leaves that alone until the next Fetch.
 	Send(x Rows)
+	// Copy sets y to x.
+	Copy(y, x Rows)
 
-	// Begin starts a step: it copies pages, and keeps what Attend needs.
+	// Bind returns the kernel of an instruction, or an error that names one without a kernel.
+	Bind(code.Instruction, *Memory) (func(tokens int), error)
+	// Begin starts a step: it copies pages, and keeps what the kernels need.
 	Begin(step *Step)
-	// Attend takes the layer's part of each page from pageOffset on.
-	Attend(y, q, k, v Rows, a *cpukernels.Attention, pageOffset int)
-	Clear(y Rows)
-
-	// The rest are those of cpukernels.Pool. The zero Rows stand for no operand.
-	MatMul(y, x Rows, m Matrix, pick []int32)
-	Lookup(y Rows, m Matrix, ids []int32, firstID int)
-	Moments(totals, x Rows)
-	Normalize(y, x Rows, n Norm)
-	Rotate(y, x, angles Rows, headSize int, interleaved bool)
-	Activate(y, x, times Rows, fn cpukernels.Activation)
-	Add(y, base, x Rows, by float32)
-	AddToRows(y Rows, rows []int32, x Rows, weights []float32)
-	Clamp(y, x Rows, limit float32)
 
 	// Close comes after every block and matrix has been freed.
 	Close()
@@ -55,6 +46,7 @@ type Device interface {
 type Matrix interface {
 	// Bytes is the memory that a product reads.
 	Bytes() int64
+	Outputs() int
 	Free()
 }
 
@@ -71,6 +63,12 @@ type Block struct {
 type Rows struct {
 	Block                        *Block
 	Offset, Count, Width, Stride int
+}
+
+// Slice returns some of the rows.
+func (r Rows) Slice(from, to int) Rows {
+	r.Offset, r.Count = r.Offset+from*r.Stride, to-from
+	return r
 }
 
 // Empty reports whether there are no floats.
@@ -90,12 +88,4 @@ func (r Rows) OnHost() cpukernels.Rows {
 		return cpukernels.Rows{}
 	}
 	return cpukernels.Rows{Data: r.Block.Host[r.Offset:], Count: r.Count, Width: r.Width, Stride: r.Stride}
-}
-
-// Norm is cpukernels.Norm with its vectors on a device.
-type Norm struct {
-	Unit, WholeWidth     int
-	Centered             bool
-	Eps                  float32
-	Weight, Bias, Totals Rows
 }

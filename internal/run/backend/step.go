@@ -17,6 +17,9 @@ func MaxWanted(vocabulary int) int {
 	return min(max(budget/(4*vocabulary), 16), MaxTokens)
 }
 
+// Limits are the most tokens and the most rows of logits in a step.
+type Limits struct{ Tokens, Logits int }
+
 // A Step is a flat list of tokens from any number of sequences. Prefill, decode, beams and batches
 // are all this one thing.
 type Step struct {
@@ -29,6 +32,8 @@ type Step struct {
 	Wanted []int32
 	// Copies are made before anything else.
 	Copies []Copy
+
+	positions []int32
 }
 
 // A Run is consecutive tokens of one sequence.
@@ -45,7 +50,21 @@ type Copy struct{ From, To int32 }
 
 // Reset empties the step and keeps its memory.
 func (s *Step) Reset() {
-	*s = Step{s.Tokens[:0], s.Runs[:0], s.Pages[:0], s.Wanted[:0], s.Copies[:0]}
+	*s = Step{s.Tokens[:0], s.Runs[:0], s.Pages[:0], s.Wanted[:0], s.Copies[:0], s.positions}
+}
+
+// IDs returns each token's id or its position.
+func (s *Step) IDs(positions bool) []int32 {
+	if !positions {
+		return s.Tokens
+	}
+	s.positions = s.positions[:0]
+	for _, run := range s.Runs {
+		for i := range run.Count {
+			s.positions = append(s.positions, run.Position+i)
+		}
+	}
+	return s.positions
 }
 
 // AppendSpans cuts the runs into spans of at most so many tokens.

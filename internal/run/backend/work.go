@@ -1,23 +1,10 @@
 package backend
 
-import "time"
+import (
+	"time"
 
-// A Kind is a class of operations in a profile.
-type Kind int
-
-// The kinds.
-const (
-	Products Kind = iota
-	Attention
-	Activations
-	Norms
-	Collectives
-	Other
-	kinds
+	"github.com/cleave/cleave/internal/run/code"
 )
-
-// KindNames are indexed by Kind.
-var KindNames = [kinds]string{"products", "attention", "activations", "norms", "collectives", "other"}
 
 // Work is the running cost of a rank's steps.
 type Work struct {
@@ -25,5 +12,5 @@ type Work struct {
 	WeightBytes, Operations int64
 	// CacheBytes is the part of the KV cache that attention has read, once for each run.
 	CacheBytes int64
-	Time       [kinds]time.Duration
+	Time       [code.Kinds]time.Duration
 }

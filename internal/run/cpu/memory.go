@@ -35,9 +35,12 @@ func (s *slab) next() *byte { return unsafe.SliceData(s.Bytes(0)) }
 
 type matrix struct {
 	*cpukernels.Matrix
-	slab   *slab
-	memory []byte
+	slab    *slab
+	memory  []byte
+	outputs int
 }
+
+func (m *matrix) Outputs() int { return m.outputs }
 
 // Free returns the matrix's memory, also where others keep its slab alive.
 func (m *matrix) Free() {
@@ -66,7 +69,7 @@ func (d *device) Pack(layouts []cpukernels.Layout, read func(int) (cpukernels.We
 	}
 	s, matrices := &slab{arena, len(layouts)}, make([]backend.Matrix, len(layouts))
 	for i := range layouts {
-		start, m := s.next(), &matrix{slab: s}
+		start, m := s.next(), &matrix{slab: s, outputs: layouts[i].Outputs}
 		weights, err := read(i)
 		if err == nil {
 			m.Matrix, err = d.pool.Pack(arena, weights)

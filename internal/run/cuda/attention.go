@@ -14,6 +14,7 @@ import (
 
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/run/backend"
+	"github.com/cleave/cleave/internal/run/code"
 )
 
 // A cache takes its memory a segment at a time, so a small job leaves the rest of the GPU to others.
@@ -55,6 +56,7 @@ func (d *device) Begin(step *backend.Step) {
 			d.check("cuMemcpyDtoDAsync", C.cuMemcpyDtoDAsync(d.calls, to, from, C.size_t(d.cache.pageBytes), d.stream))
 		}
 	}
+	d.step = step
 	b := &d.batch
 	b.spans, b.pages, b.longest = step.AppendSpans(b.spans[:0], C.SPAN_ROWS), b.pages[:0], 0
 	for _, number := range step.Pages {
@@ -71,7 +73,7 @@ func (d *device) Begin(step *backend.Step) {
 	}
 }
 
-func (d *device) Attend(y, q, k, v backend.Rows, a *cpukernels.Attention, pageOffset int) {
+func (d *device) attend(y, q, k, v backend.Rows, a *cpukernels.Attention, place code.CachePlace) {
 	const threads = 32 * C.ATTENTION_WARPS
 	if y.Empty() {
 		return
@@ -85,7 +87,7 @@ func (d *device) Attend(y, q, k, v backend.Rows, a *cpukernels.Attention, pageOf
 	}
 	arguments := C.attention_arguments{
 		y: rowsOf(y), q: rowsOf(q), k: rowsOf(k), v: rowsOf(v), slopes: d.slopesOf(a), partials: d.partials.at, splits: C.int(splits),
-		spans: d.batch.lists.at, pages: d.batch.lists.at + address(spans*C.sizeof_span), page_offset: C.longlong(pageOffset),
+		spans: d.batch.lists.at, pages: d.batch.lists.at + address(spans*C.sizeof_span), page_offset: C.longlong(place.Offset),
 		head_size: C.int(a.HeadSize), padded_head_size: C.int(a.PaddedHeadSize()), first_head: C.int(a.FirstHead), heads: C.int(a.Heads), group: C.int(a.Group),
 		window: C.int(min(cmp.Or(a.Window, math.MaxInt32), math.MaxInt32)), coarse_slopes: flag(a.CoarseSlopes), scale: C.float(a.Scale), soft_cap: C.float(a.SoftCap),
 	}

@@ -57,7 +57,7 @@ func (d *device) multiplyByCuBLAS(y backend.Rows, x C.rows, m *matrix) {
 	inputs, panels := m.wholeRuns(), m.expandedPanels()
 	kept := C.float(0)
 	if m.c.bias != 0 {
-		d.Add(y, backend.Rows{}, backend.Rows{Block: &backend.Block{Address: uint64(m.c.bias)}}, 1) // a stride of 0 repeats it
+		d.add(y, backend.Rows{}, backend.Rows{Block: &backend.Block{Address: uint64(m.c.bias)}}, 1) // a stride of 0 repeats it
 		kept = 1
 	}
 	for first := 0; first < y.Width && d.err == nil; first += panels * C.PANEL {

@@ -9,6 +9,7 @@ import "C"
 import (
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/run/backend"
+	"github.com/cleave/cleave/internal/run/code"
 )
 
 // The kernels' sizes and numbers are those of the engine and of cpukernels.
@@ -33,6 +34,7 @@ type device struct {
 	// cublas is nil where the library is missing or not wanted.
 	cublas C.cublas_handle
 	cache  cache
+	step   *backend.Step
 	batch  batch
 	slopes map[*cpukernels.Attention]address
 	// arranged has a product's activations, expanded its weights for cuBLAS, and partials the splits of attention.
@@ -74,19 +76,17 @@ func (d *device) elementwise(name string, y, x, other backend.Rows, by float32, 
 	launch(d.GPU, kernel{name: name}, across(y.Count, y.Width), &arguments)
 }
 
-func (d *device) Clear(y backend.Rows) { d.Add(y, backend.Rows{}, backend.Rows{}, 0) }
+func (d *device) Copy(y, x backend.Rows) { d.add(y, backend.Rows{}, x, 1) }
 
-func (d *device) Add(y, base, x backend.Rows, by float32) { d.elementwise("add", y, x, base, by, 0) }
+func (d *device) clear(y backend.Rows) { d.add(y, backend.Rows{}, backend.Rows{}, 0) }
 
-func (d *device) Clamp(y, x backend.Rows, limit float32) {
-	d.elementwise("clamp", y, x, backend.Rows{}, limit, 0)
-}
+func (d *device) add(y, base, x backend.Rows, by float32) { d.elementwise("add", y, x, base, by, 0) }
 
-func (d *device) Activate(y, x, times backend.Rows, fn cpukernels.Activation) {
+func (d *device) activate(y, x, times backend.Rows, fn cpukernels.Activation) {
 	d.elementwise("activate", y, x, times, 0, fn)
 }
 
-func (d *device) AddToRows(y backend.Rows, rows []int32, x backend.Rows, weights []float32) {
+func (d *device) addToRows(y backend.Rows, rows []int32, x backend.Rows, weights []float32) {
 	arguments := C.scatter_arguments{y: rowsOf(y), x: rowsOf(x), width: C.int(x.Width)}
 	for i := range x.Count {
 		arguments.to[i], arguments.by[i] = C.int(rows[i]), C.float(weights[i])
@@ -94,7 +94,7 @@ func (d *device) AddToRows(y backend.Rows, rows []int32, x backend.Rows, weights
 	launch(d.GPU, kernel{name: "add_to_rows"}, across(x.Count, x.Width), &arguments)
 }
 
-func (d *device) Rotate(y, x, angles backend.Rows, headSize int, interleaved bool) {
+func (d *device) rotate(y, x, angles backend.Rows, headSize int, interleaved bool) {
 	arguments := C.rotate_arguments{
 		y: rowsOf(y), x: rowsOf(x), angles: rowsOf(angles),
 		width: C.int(y.Width), head_size: C.int(headSize), pairs: C.int(angles.Width / 2), interleaved: flag(interleaved),
@@ -102,17 +102,17 @@ func (d *device) Rotate(y, x, angles backend.Rows, headSize int, interleaved boo
 	launch(d.GPU, kernel{name: "rotate"}, across(y.Count, y.Width), &arguments)
 }
 
-func (d *device) Moments(totals, x backend.Rows) {
+func (d *device) moments(totals, x backend.Rows) {
 	arguments := C.norm_arguments{x: rowsOf(x), totals: rowsOf(totals), unit: C.int(x.Width)}
 	launch(d.GPU, kernel{name: "moments"}, grid{1, x.Count, 1, C.THREADS}, &arguments)
 }
 
-func (d *device) Normalize(y, x backend.Rows, n backend.Norm) {
+func (d *device) normalize(y, x, totals, weight, bias backend.Rows, n code.Normalize) {
 	if y.Empty() {
 		return
 	}
 	arguments := C.norm_arguments{
-		y: rowsOf(y), x: rowsOf(x), totals: rowsOf(n.Totals), weight: addressOf(n.Weight), bias: addressOf(n.Bias),
+		y: rowsOf(y), x: rowsOf(x), totals: rowsOf(totals), weight: addressOf(weight), bias: addressOf(bias),
 		unit: C.int(n.Unit), whole_width: C.int(n.WholeWidth), centered: flag(n.Centered), eps: C.float(n.Eps),
 	}
 	launch(d.GPU, kernel{name: "normalize"}, grid{y.Width / n.Unit, y.Count, 1, C.THREADS}, &arguments)

@@ -10,12 +10,13 @@ import (
 
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/run/backend"
+	"github.com/cleave/cleave/internal/run/code"
 	"github.com/cleave/cleave/internal/testkit/testcuda"
 )
 
 // A rig is a device, and numbers to give it.
 type rig struct {
-	backend.Device
+	*device
 	*rand.Rand
 	t *testing.T
 }
@@ -24,13 +25,13 @@ func newRig(t *testing.T, files sources, options Options) rig {
 	runtime.LockOSThread()
 	gpu := must(open(0, files))
 	options.Pool = must(cpukernels.New(cpukernels.Options{}))
-	device := must(gpu.Device(options))
+	d := must(gpu.Device(options)).(*device)
 	t.Cleanup(func() {
-		device.Close()
+		d.Close()
 		gpu.Close()
 		options.Pool.Close()
 	})
-	return rig{device, rand.New(rand.NewPCG(1, 2)), t}
+	return rig{d, rand.New(rand.NewPCG(1, 2)), t}
 }
 
 // number is exact in every float format.
@@ -118,7 +119,7 @@ func (r rig) checkMatrix(layout cpukernels.Layout) {
 			pick, from = []int32{5, 4, 3, 2, 1, 0}, func(row int) int { return 5 - row }
 		}
 		y := r.rows(count, layout.Outputs)
-		r.MatMul(y, x, m, pick)
+		r.multiply(y, x, m, pick)
 		r.require(y, 1e-4, func(row, output int) float64 {
 			sum := float64(bias[output])
 			for input, value := range x.OnHost().Row(from(row)) {
@@ -128,7 +129,7 @@ func (r rig) checkMatrix(layout cpukernels.Layout) {
 		})
 	}
 	y, outputs := r.rows(4, layout.Inputs), []int{2, -1, layout.Outputs - 1, layout.Outputs}
-	r.Lookup(y, m, []int32{12, 9, int32(layout.Outputs) + 9, int32(layout.Outputs) + 10}, 10)
+	r.lookup(y, m, []int32{12, 9, int32(layout.Outputs) + 9, int32(layout.Outputs) + 10}, 10)
 	r.require(y, 0, func(row, input int) float64 {
 		if row%2 == 1 {
 			return 0
@@ -150,7 +151,7 @@ func TestLargeMatricesShareAnAllocationUntilTheLastIsFreed(t *testing.T) {
 	}
 	for i, m := range matrices {
 		y := r.rows(2, layout.Inputs)
-		r.Lookup(y, m, []int32{0, 599}, 0)
+		r.lookup(y, m, []int32{0, 599}, 0)
 		r.require(y, 0, func(int, int) float64 { return float64(i) })
 		m.Free()
 	}
@@ -186,7 +187,7 @@ func (r rig) checkAttention(a *cpukernels.Attention, steps ...int) {
 			keys, values = append(keys, k.OnHost().Row(row)), append(values, v.OnHost().Row(row))
 		}
 		r.Begin(&backend.Step{Runs: []backend.Run{{Position: int32(position), Count: int32(count), Pages: 1}}, Pages: []int32{0, 8, 7, 6, 5, 4, 3, 2, 1, 0}})
-		r.Attend(y, q, k, v, a, otherLayer)
+		r.attend(y, q, k, v, a, code.CachePlace{Offset: otherLayer})
 		var want []float64
 		r.require(y, 1e-5, func(row, column int) float64 {
 			if head := column / a.HeadSize; column%a.HeadSize == 0 {
@@ -240,7 +241,7 @@ func TestActivations(t *testing.T) {
 		cpukernels.Tanh:        math.Tanh, cpukernels.Sigmoid: sigmoid,
 	} {
 		y, x, times := r.rows(2, 300), r.rows(2, 300), r.rows(2, 300)
-		r.Activate(y, x, times, fn)
+		r.activate(y, x, times, fn)
 		r.require(y, 1e-6, func(row, i int) float64 {
 			return want(float64(x.OnHost().Row(row)[i])) * float64(times.OnHost().Row(row)[i])
 		})
@@ -266,12 +267,12 @@ func TestTheTestDriverCatchesPlantedFaults(t *testing.T) {
 			files["products.cuh"] = "" // which takes longest to compile
 			r := newRig(t, files, Options{Deterministic: true})
 			y, x := r.rows(2, 300), r.rows(2, 300)
-			r.Normalize(y, x, backend.Norm{Unit: 300, Centered: true})
+			r.normalize(y, x, backend.Rows{}, backend.Rows{}, backend.Rows{}, code.Normalize{Unit: 300, Centered: true})
 			a := cpukernels.Attention{HeadSize: 4, Heads: 1, Group: 1}
 			_ = r.ReserveCache(5, a.PageBytes()) // it cannot fail
 			r.Begin(&backend.Step{Runs: []backend.Run{{Position: 300, Count: 2}}, Pages: []int32{0, 1, 2, 3, 4}})
 			y.Width, x.Width = 4, 4
-			r.Attend(y, x, x, x, &a, 0)
+			r.attend(y, x, x, x, &a, code.CachePlace{})
 			if err := r.Fetch(y); err == nil || !strings.Contains(err.Error(), c.fault) {
 				t.Errorf("with %q for %q: %v", c.wrong, c.right, err)
 			}

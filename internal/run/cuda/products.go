@@ -12,7 +12,7 @@ import "github.com/cleave/cleave/internal/run/backend"
 // weights once for every few rows.
 const mostStreamedRows = 4 * C.STREAM_ROWS
 
-func (d *device) Lookup(y backend.Rows, table backend.Matrix, ids []int32, firstID int) {
+func (d *device) lookup(y backend.Rows, table backend.Matrix, ids []int32, firstID int) {
 	m := table.(*matrix)
 	arguments := C.pick_arguments{w: m.c, y: rowsOf(y)}
 	for i, id := range ids {
@@ -21,7 +21,7 @@ func (d *device) Lookup(y backend.Rows, table backend.Matrix, ids []int32, first
 	launch(d.GPU, kernel{"lookup", m.variant}, across(y.Count, int(m.c.packed_inputs)), &arguments)
 }
 
-func (d *device) MatMul(y, x backend.Rows, weights backend.Matrix, pick []int32) {
+func (d *device) multiply(y, x backend.Rows, weights backend.Matrix, pick []int32) {
 	if y.Empty() {
 		return
 	}

@@ -1,64 +1,54 @@
 package program
 
 import (
-	"slices"
-
 	"github.com/cleave/cleave/autotp"
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/files/weights"
 	"github.com/cleave/cleave/internal/run/backend"
+	"github.com/cleave/cleave/internal/run/code"
 )
 
-// free passes over the matrices that were never packed.
-func free(matrices ...backend.Matrix) {
+func packedBytes(model *weights.Model, matrices []code.Matrix) (total int64) {
 	for _, m := range matrices {
-		if m != nil {
-			m.Free()
-		}
-	}
-}
-
-func packedBytes(model *weights.Model, products []*product) (total int64) {
-	for _, p := range products {
-		total += model.Layout(p.Matrix).Bytes()
+		total += model.Layout(m.Matrix).Bytes()
 	}
 	return total
 }
 
-// pack returns a new matrix for each product. With finite, it refuses a NaN in any format. After
+// pack puts matrices on the device. With finite, it refuses a NaN in any format. After
 // each it reports the bytes so far.
-func (b *Program) pack(model *weights.Model, products []*product, finite bool, progress func(done int64)) ([]backend.Matrix, error) {
+func (p *Program) pack(model *weights.Model, matrices []code.Matrix, finite bool, progress func(done int64)) ([]backend.Matrix, error) {
 	var layouts []cpukernels.Layout
-	for _, p := range products {
-		layouts = append(layouts, model.Layout(p.Matrix))
+	for _, m := range matrices {
+		layouts = append(layouts, model.Layout(m.Matrix))
 	}
 	var done int64
-	matrices, err := b.device.Pack(layouts, func(i int) (w cpukernels.Weights, err error) {
-		if progress(done); b.comm.Err() != nil {
-			return w, b.comm.Err()
+	packed, err := p.Device.Pack(layouts, func(i int) (w cpukernels.Weights, err error) {
+		if progress(done); p.Comm.Err() != nil {
+			return w, p.Comm.Err()
 		}
 		done += layouts[i].Bytes()
-		if w, err = model.Weights(products[i].Matrix); err == nil {
+		if w, err = model.Weights(matrices[i].Matrix); err == nil {
 			w.Finite = finite
-			w.Bias, err = stackedBias(model, products[i])
+			w.Bias, err = stackedBias(model, matrices[i])
 		}
 		return w, err
 	})
 	if err == nil {
 		progress(done)
 	}
-	return matrices, err
+	return packed, err
 }
 
 // stackedBias has zeros for the parts without a bias, and is nil if none has one.
-func stackedBias(model *weights.Model, p *product) ([]float32, error) {
-	if !slices.ContainsFunc(p.biases, func(bias *autotp.Slice) bool { return bias != nil }) {
+func stackedBias(model *weights.Model, m code.Matrix) ([]float32, error) {
+	if len(m.BiasSlices()) == 0 {
 		return nil, nil
 	}
 	var stacked []float32
-	for i, slice := range p.biases {
+	for i, slice := range m.Biases {
 		if slice == nil {
-			stacked = append(stacked, make([]float32, p.Parts[i].RowCount())...)
+			stacked = append(stacked, make([]float32, m.Parts[i].RowCount())...)
 			continue
 		}
 		bias, err := model.Vector(*slice)
@@ -68,4 +58,21 @@ func stackedBias(model *weights.Model, p *product) ([]float32, error) {
 		stacked = append(stacked, bias...)
 	}
 	return stacked, nil
+}
+
+// readVectors puts vectors on the device. On failure it returns those that it has.
+func (p *Program) readVectors(model *weights.Model, sources []autotp.Slice) (vectors []backend.Rows, err error) {
+	for _, slice := range sources {
+		values, err := model.Vector(slice)
+		if err != nil {
+			return vectors, err
+		}
+		block, err := p.Device.Allocate(len(values), true)
+		if err != nil {
+			return vectors, err
+		}
+		vectors = append(vectors, backend.Rows{Block: block, Count: 1, Width: copy(block.Host, values)})
+		p.Device.Send(vectors[len(vectors)-1])
+	}
+	return vectors, p.Device.Fetch(backend.Rows{})
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/files/source"
 	"github.com/cleave/cleave/internal/files/weights"
+	"github.com/cleave/cleave/internal/run/code"
 )
 
 // eachWeight packs what every rank holds, and reports each weight as the kernels see it.
@@ -25,7 +26,9 @@ func eachWeight(t *testing.T, pool *cpukernels.Pool, model *weights.Model, ranks
 	must(err)
 	defer arena.Close()
 	for rank := range ranks {
-		for _, p := range newLayout(model, plan, rank).products {
+		listing, err := code.Lower(model, plan, rank, nil)
+		must(err)
+		for _, p := range listing.Matrices {
 			w, err := model.Weights(p.Matrix)
 			must(err)
 			packed, err := pool.Pack(arena, w)

@@ -1,159 +1,102 @@
-// Package program compiles one rank's part of a plan to the kernels of a device, and runs it.
+// Package program loads one rank's listing onto a device, runs it, and changes its weights.
 package program
 
 import (
-	"slices"
-	"time"
-
 	"github.com/cleave/cleave/autotp"
 	"github.com/cleave/cleave/ccl"
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/files/weights"
 	"github.com/cleave/cleave/internal/run/backend"
+	"github.com/cleave/cleave/internal/run/code"
 )
+
+// A Rank is what a program runs on.
+type Rank struct {
+	// Model has to stay open for updates.
+	Model  *weights.Model
+	Plan   *autotp.Plan
+	Device backend.Device
+	Comm   *ccl.Comm
+	Limits backend.Limits
+}
 
 // A Program holds one rank's weights and activations.
 type Program struct {
-	device backend.Device
-	comm   *ccl.Comm
-	// buffers have the activations, and tables the rotors' angles.
-	buffers, tables buffers
-
-	// held, norms and adapterScratch have the weights, which a Change may replace between steps.
-	held           *layout
-	norms          []*norm
-	adapterScratch buffers
-
-	// body runs for every token of a step. tail, all that follows the last operation that needs a
-	// token's neighbours or position, runs only for the tokens whose logits are wanted.
-	body, tail []operation
-	// carried are the buffers that the tail takes over from the body.
-	carried []*buffer
-	logits  value
-	rotors  []*rotor
-
-	// The step in hand.
-	step      *backend.Step
-	count     int
-	positions []int32
-
+	Rank
+	// running is replaced whole by a Change, between steps.
+	running *executable
+	step    *backend.Step
 	work    backend.Work
 	yielder yielder
 }
 
-type operation struct {
-	kind backend.Kind
-	run  func() error
-}
-
-// Load packs the rank's slices. It reports the bytes packed to progress, which may be nil. The
-// model has to stay open for updates.
-func Load(model *weights.Model, plan *autotp.Plan, device backend.Device, comm *ccl.Comm, progress func(done, total int64)) (*Program, error) {
-	b := &Program{device: device, comm: comm, held: newLayout(model, plan, comm.Rank())}
-	if err := b.load(b.held, progress); err != nil {
-		b.Close()
-		return nil, err
-	}
-	return b, nil
-}
-
-func (b *Program) load(l *layout, progress func(done, total int64)) error {
-	total := packedBytes(l.model, l.products)
-	packed, err := b.pack(l.model, l.products, false, func(done int64) {
-		if l.model.Source.Release(); progress != nil {
+// Load packs what a listing holds. It reports the bytes packed to progress, which may be nil.
+func Load(rank Rank, listing *code.Listing, progress func(done, total int64)) (_ *Program, err error) {
+	p := &Program{Rank: rank, running: &executable{Memory: backend.Memory{Listing: listing}}}
+	defer func() {
+		if rank.Model.Source.Release(); err != nil {
+			p.Close()
+		}
+	}()
+	e, total := p.running, packedBytes(rank.Model, listing.Matrices)
+	e.Matrices, err = p.pack(rank.Model, listing.Matrices, false, func(done int64) {
+		if rank.Model.Source.Release(); progress != nil {
 			progress(done, total)
 		}
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
-	for i, p := range l.products {
-		p.packed = packed[i]
+	if e.Vectors, err = p.readVectors(rank.Model, listing.Vectors); err != nil {
+		return nil, err
 	}
-	defer l.model.Source.Release()
-	return b.compile(l)
+	if e.Blocks, err = p.allocate(listing); err != nil {
+		return nil, err
+	}
+	if err = p.link(e); err != nil {
+		return nil, err
+	}
+	return p, nil
 }
 
 // Close frees what the program has on its device.
-func (b *Program) Close() {
-	slices.Concat(b.buffers, b.tables, b.adapterScratch).free()
-	for _, n := range b.norms {
-		n.vectors.free()
-	}
-	for _, p := range b.held.products {
-		free(p.packed)
-		p.detour.free()
-	}
-}
+func (p *Program) Close() { p.running.freeAllBut(&executable{}) }
 
 // Work returns what the steps so far have cost this rank.
-func (b *Program) Work() backend.Work { return b.work }
+func (p *Program) Work() backend.Work { return p.work }
 
 // Run computes a step. On rank 0 it returns the wanted logits, which are valid until the next step.
-func (b *Program) Run(step *backend.Step) (cpukernels.Rows, error) {
-	b.begin(step)
+func (p *Program) Run(step *backend.Step) (cpukernels.Rows, error) {
+	e := p.running
+	p.step = step
+	p.Device.Begin(step)
+	for _, rotor := range e.Listing.Rotors {
+		angles := e.Rows(rotor.Angles, len(step.Tokens))
+		turn(angles.OnHost(), rotor.Rope, step.Runs)
+		p.Device.Send(angles)
+	}
 	var logits backend.Rows
-	err := b.runAll(b.body)
+	err := p.runAll(e.body, len(step.Tokens))
 	if err == nil && len(step.Wanted) > 0 {
-		b.keepWanted()
-		if err = b.runAll(b.tail); b.comm.Rank() == 0 {
-			logits = b.rows(b.logits)
+		p.keepWanted()
+		if err = p.runAll(e.tail, len(step.Wanted)); p.Comm.Rank() == 0 {
+			logits = e.Rows(e.Listing.Logits, len(step.Wanted))
 		}
 	}
 	if err != nil {
 		return cpukernels.Rows{}, err
 	}
-	return logits.OnHost(), b.device.Fetch(logits)
+	return logits.OnHost(), p.Device.Fetch(logits)
 }
 
-func (b *Program) begin(step *backend.Step) {
-	b.device.Begin(step)
-	b.step, b.count, b.positions = step, len(step.Tokens), b.positions[:0]
-	for _, run := range step.Runs {
-		for i := range run.Count {
-			b.positions = append(b.positions, run.Position+i)
-		}
-	}
-	for _, r := range b.rotors {
-		r.turnTo(step.Runs)
-		b.device.Send(b.rows(r.angles))
-	}
-}
-
-func (b *Program) runAll(operations []operation) error {
-	start, before := time.Now(), time.Duration(0)
-	for _, op := range operations {
-		if err := op.run(); err != nil {
-			return err
-		}
-		elapsed := time.Since(start)
-		b.work.Time[op.kind] += elapsed - before
-		b.yielder.after(elapsed - before)
-		before = elapsed
-	}
-	return nil
-}
-
-func (b *Program) keepWanted() {
-	for _, buf := range b.carried {
-		all := value{buf, 0, buf.stride}
-		for to, from := range b.step.Wanted {
+// keepWanted moves the wanted tokens' rows to the top.
+func (p *Program) keepWanted() {
+	for _, carried := range p.running.Listing.Carried {
+		all := p.running.Rows(carried, len(p.step.Tokens))
+		for to, from := range p.step.Wanted {
 			if int(from) != to {
-				b.copy(all.fromRow(to).rows(1), all.fromRow(int(from)).rows(1))
+				p.Device.Copy(all.Slice(to, to+1), all.Slice(int(from), int(from)+1))
 			}
 		}
 	}
-	b.count = len(b.step.Wanted)
-}
-
-func (b *Program) copy(to, from backend.Rows) { b.device.Add(to, backend.Rows{}, from, 1) }
-
-// multiply is a product that counts toward the rank's work.
-func (b *Program) multiply(y, x backend.Rows, p *product, pick []int32) {
-	b.device.MatMul(y, x, p.packed, pick)
-	if p.detour != nil {
-		p.detour.addTo(b.device, y, x, pick)
-	}
-	b.work.WeightBytes += p.packed.Bytes()
-	b.work.Operations += 2 * int64(y.Count) * int64(y.Width) * int64(x.Width)
 }

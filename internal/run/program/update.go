@@ -7,6 +7,7 @@ import (
 	"github.com/cleave/cleave/internal/files/source"
 	"github.com/cleave/cleave/internal/files/weights"
 	"github.com/cleave/cleave/internal/run/backend"
+	"github.com/cleave/cleave/internal/run/code"
 )
 
 // A Change is new weights beside the running ones. Nothing is different until Commit, which cannot
@@ -21,50 +22,60 @@ type Change interface {
 	Close()
 }
 
-// An update packs again the products that depend on a replaced tensor.
-type update struct {
+// A swap has the executable that a change makes and, once that is committed, the one that it replaced.
+type swap struct {
 	*Program
+	other *executable
+}
+
+// newSwap starts with the running weights, without the detours'.
+func (p *Program) newSwap(listing *code.Listing) swap {
+	matrices := slices.Clone(p.running.Matrices[:len(listing.Matrices)])
+	return swap{p, &executable{Memory: backend.Memory{Listing: listing, Matrices: matrices, Vectors: slices.Clone(p.running.Vectors)}}}
+}
+
+func (s *swap) Commit() { s.running, s.other = s.other, s.running }
+func (s *swap) Close()  { s.other.freeAllBut(s.running) }
+
+// An update packs again the matrices that depend on a replaced tensor.
+type update struct {
+	swap
 	source *source.Update
 	model  *weights.Model
-	stale  []*product
-	packed []backend.Matrix
-	norms  map[*norm]vectors
+	stale  []code.Matrix
+	// places has the index of each stale matrix.
+	places []int
 }
 
 // OpenUpdate returns the change to the weights in a checkpoint folder.
-func (b *Program) OpenUpdate(dir string) (Change, error) {
-	opened, err := b.held.model.Source.OpenUpdate(dir)
+func (p *Program) OpenUpdate(dir string) (Change, error) {
+	opened, err := p.Model.Source.OpenUpdate(dir)
 	if err != nil {
 		return nil, err
 	}
-	u := &update{Program: b, source: opened, model: b.held.model.After(opened), norms: map[*norm]vectors{}}
-	for _, p := range b.held.products {
-		if opened.Changes(p.sources(u.model)) {
-			u.stale = append(u.stale, p)
+	listing := p.running.Listing
+	u := &update{swap: p.newSwap(listing), source: opened, model: p.Model.After(opened)}
+	u.other.Blocks, u.other.Matrices = p.running.Blocks, slices.Clone(p.running.Matrices)
+	for i, m := range listing.Matrices {
+		if opened.Changes(u.sources(m)) {
+			u.stale, u.places = append(u.stale, m), append(u.places, i)
 		}
 	}
 	return u, nil
 }
 
-// sources returns all that packing the product reads.
-func (p *product) sources(model *weights.Model) []autotp.Slice {
-	sources := slices.Concat(p.Parts, model.ImportanceSources(p.Matrix))
-	for _, bias := range p.biases {
-		if bias != nil {
-			sources = append(sources, *bias)
-		}
-	}
-	return sources
+// sources returns all that packing a matrix reads.
+func (u *update) sources(m code.Matrix) []autotp.Slice {
+	return slices.Concat(m.Parts, u.model.ImportanceSources(m.Matrix), m.BiasSlices())
 }
 
 func (u *update) Digest() string { return u.source.Digest() }
+func (u *update) Bytes() int64   { return packedBytes(u.model, u.stale) }
 
-func (u *update) Bytes() int64 { return packedBytes(u.model, u.stale) }
-
-func (u *update) Prepare() (err error) {
+func (u *update) Prepare() error {
 	var entangled []autotp.Slice
-	for _, p := range u.stale {
-		sources := p.sources(u.model)
+	for _, m := range u.stale {
+		sources := u.sources(m)
 		if err := u.source.RequireIntact(sources); err != nil {
 			return err
 		}
@@ -72,33 +83,33 @@ func (u *update) Prepare() (err error) {
 			entangled = append(entangled, sources...)
 		}
 	}
-	for _, n := range u.Program.norms {
-		if u.norms[n], err = u.readVectors(u.model, n.sources, u.source.Changes); err != nil {
-			return err
+	for i := range u.other.Vectors {
+		if vector := u.other.Listing.Vectors[i : i+1]; u.source.Changes(vector) {
+			read, err := u.readVectors(u.model, vector)
+			if copy(u.other.Vectors[i:], read); err != nil {
+				return err
+			}
 		}
 	}
-	if u.packed, err = u.pack(u.model, u.stale, true, func(int64) { u.source.Release() }); err != nil {
+	packed, err := u.pack(u.model, u.stale, true, func(int64) { u.source.Release() })
+	if err != nil {
+		return err
+	}
+	for i, matrix := range packed {
+		u.other.Matrices[u.places[i]] = matrix
+	}
+	if err := u.link(u.other); err != nil {
 		return err
 	}
 	return u.source.Keep(entangled)
 }
 
 func (u *update) Commit() {
-	for i, p := range u.stale {
-		p.packed, u.packed[i] = u.packed[i], p.packed
-	}
-	for n, fresh := range u.norms {
-		for name := range fresh {
-			n.vectors[name], fresh[name] = fresh[name], n.vectors[name]
-		}
-	}
+	u.swap.Commit()
 	u.source.Commit()
 }
 
 func (u *update) Close() {
-	free(u.packed...)
-	for _, vectors := range u.norms {
-		vectors.free()
-	}
+	u.swap.Close()
 	u.source.Close()
 }

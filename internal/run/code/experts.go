@@ -1,0 +1,51 @@
+package code
+
+import (
+	"fmt"
+
+	"github.com/cleave/cleave/autotp"
+	"github.com/cleave/cleave/models/graph"
+)
+
+func init() { lowers((*lowerer).mixture) }
+
+// A Route gives each token its Picks likeliest experts, and so sorts the rows of the buffers that
+// have Picks into a run for each expert.
+type Route struct {
+	Logits Value
+	Picks  int
+	// Renormalize makes the weights of a token's experts sum to one.
+	Renormalize bool
+}
+
+// Kind is Other.
+func (Route) Kind() Kind { return Other }
+
+func (r Route) String() string { return fmt.Sprintf("route %d of %v", r.Picks, r.Logits) }
+
+// A Combine sets each token's row of Y to the sum of its rows of X, weighted as the latest Route
+// says and added in the order of the experts.
+type Combine struct{ Y, X Value }
+
+// Kind is Other.
+func (Combine) Kind() Kind { return Other }
+
+func (c Combine) String() string { return call(c.Y, "combine", c.X) }
+
+func (c *lowerer) mixture(action *autotp.Action, op graph.Experts) {
+	var widening, narrowing [][]int
+	for _, matrices := range c.experts[action] {
+		widening, narrowing = append(widening, matrices[:len(matrices)-1]), append(narrowing, matrices[len(matrices)-1:])
+	}
+	router, inner := c.input(action, 1), c.plan.Features(op.Inner, c.rank).Len()
+	c.share(router)
+	c.emit(Route{router, op.TopK, op.Renormalize})
+	wide := c.multiply(c.input(action, 0), op.TopK, widening...)
+	hidden := c.take(inner, padded(inner, op.TopK))
+	c.emit(Activate{hidden, wide[0].Columns(0, inner), wide[len(wide)-1].last(inner), activations[op.Fn]})
+	if action.GathersInner() {
+		hidden = c.allGather(hidden, op.Inner, true)
+	}
+	narrow := c.multiply(hidden, op.TopK, narrowing...)
+	c.emit(Combine{c.result(action), narrow[0]})
+}

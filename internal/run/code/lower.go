@@ -1,0 +1,129 @@
+package code
+
+import (
+	"fmt"
+	"reflect"
+
+	"github.com/cleave/cleave/autotp"
+	"github.com/cleave/cleave/internal/files/lora"
+	"github.com/cleave/cleave/internal/files/weights"
+	"github.com/cleave/cleave/models/graph"
+)
+
+// lowerings has a function for each type of operation.
+var lowerings = map[reflect.Type]func(*lowerer, *autotp.Action){}
+
+// lowers registers the function that emits the instructions of one type of operation.
+func lowers[Op graph.Op](lower func(c *lowerer, action *autotp.Action, op Op)) {
+	lowerings[reflect.TypeFor[Op]()] = func(c *lowerer, action *autotp.Action) { lower(c, action, action.Node.Op.(Op)) }
+}
+
+// A lowerer turns a plan's actions into instructions on buffers.
+type lowerer struct {
+	*Listing
+	*layout
+	adapter lora.Adapter
+	values  map[*autotp.Action]Value
+	// uses counts the actions that read an action's value, and readers those that have yet to read a buffer.
+	uses    map[*autotp.Action]int
+	readers map[int]int
+	// taken has the buffers that the action in hand took.
+	taken   []Value
+	inBody  bool
+	emitted []Instruction
+}
+
+// Lower returns a rank's listing. It reads no weights. The adapter may be nil, and has no effect on
+// the Matrices, Vectors and Groups.
+func Lower(model *weights.Model, plan *autotp.Plan, rank int, adapter lora.Adapter) (*Listing, error) {
+	held := newLayout(model, plan, rank)
+	c := &lowerer{
+		Listing: &Listing{Matrices: held.matrices}, layout: held, adapter: adapter, inBody: true,
+		values: map[*autotp.Action]Value{}, uses: map[*autotp.Action]int{}, readers: map[int]int{},
+	}
+	bodyEnd, last := 0, plan.Actions[len(plan.Actions)-1]
+	for i, action := range plan.Actions {
+		for _, input := range action.Inputs {
+			c.uses[input]++
+		}
+		if action.Node.Declare().Positional {
+			bodyEnd = i
+		}
+	}
+	c.uses[last]++
+	for i, action := range plan.Actions {
+		if err := c.lower(action); err != nil {
+			return nil, err
+		}
+		for _, input := range action.Inputs {
+			c.taken = append(c.taken, c.values[input])
+		}
+		for _, v := range c.taken {
+			c.readers[v.Buffer]--
+		}
+		if c.taken = nil; i == bodyEnd {
+			c.endBody()
+		}
+	}
+	c.Tail, c.Logits = c.emitted, c.values[last]
+	c.share(c.Logits)
+	return c.Listing, nil
+}
+
+func (c *lowerer) endBody() {
+	for _, r := range c.Rotors {
+		c.readers[r.Angles.Buffer] = 0
+	}
+	c.Body, c.Carried, c.emitted, c.inBody = c.emitted, c.live(), nil, false
+}
+
+func (c *lowerer) lower(action *autotp.Action) error {
+	switch action.Kind {
+	case autotp.AllReduce:
+		c.allReduce(c.input(action, 0))
+		c.alias(action, c.input(action, 0))
+	case autotp.AllGather:
+		// Only the leader samples.
+		needed := c.rank == 0 || action != c.plan.Actions[len(c.plan.Actions)-1]
+		c.alias(action, c.allGather(c.input(action, 0), action.Node.Axis, needed))
+	case autotp.Narrow:
+		held := c.plan.Held(action, c.rank)
+		c.alias(action, c.input(action, 0).Columns(held.From, held.Len()))
+	default:
+		lower := lowerings[reflect.TypeOf(action.Node.Op)]
+		if lower == nil {
+			return fmt.Errorf("no instruction computes the operation %T", action.Node.Op)
+		}
+		lower(c, action)
+	}
+	return nil
+}
+
+func (c *lowerer) emit(instructions ...Instruction) { c.emitted = append(c.emitted, instructions...) }
+
+// width is the number of features of an action's value that this rank holds.
+func (c *lowerer) width(action *autotp.Action) int { return c.plan.Held(action, c.rank).Len() }
+
+func (c *lowerer) input(action *autotp.Action, i int) Value { return c.values[action.Inputs[i]] }
+
+// result returns a buffer for an action's value.
+func (c *lowerer) result(action *autotp.Action) Value {
+	c.alias(action, c.take(c.width(action), padded(c.width(action), 0)))
+	return c.values[action]
+}
+
+// alias makes v the value of an action.
+func (c *lowerer) alias(action *autotp.Action, v Value) {
+	c.readers[v.Buffer] += c.uses[action]
+	c.values[action] = v
+}
+
+// vectors adds the rank's slices of an action's tensors to the listing, and returns them by name.
+func (c *lowerer) vectors(action *autotp.Action) map[string]Vector {
+	byName := map[string]Vector{}
+	for _, slice := range c.plan.Slices(action, c.rank) {
+		c.Vectors = append(c.Vectors, slice)
+		byName[slice.Tensor] = Vector(len(c.Vectors))
+	}
+	return byName
+}

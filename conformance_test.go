@@ -80,10 +80,10 @@ func conform(t *testing.T, dir string, options cleave.Options, dtypes []string, 
 				if first == nil {
 					first = got
 				}
-				if off := testmodel.TrimmedRMS(got, want.Logprobs); off > limit {
+				if off := want.RMS(got, want.Logprobs); off > limit {
 					t.Errorf("error %v over %v", off, limit)
 				}
-				if off := testmodel.TrimmedRMS(got, first); off > want.MaxRMSError["int8"] {
+				if off := want.RMS(got, first); off > want.MaxRMSError["int8"] {
 					t.Errorf("differs from the first rank count by %v", off)
 				}
 			})

@@ -56,7 +56,7 @@ func TestCUDARunsQuantizedCheckpoints(t *testing.T) {
 		dir := filepath.Dir(config)
 		want := testmodel.ReadAnswers(t, dir)
 		// As on the CPU, where a wrong code or order gives over 1.
-		if rms := testmodel.TrimmedRMS(scoreOnce(t, dir, cleave.Options{Device: "cuda", Ranks: 2}, want.IDs), want.Logprobs); rms > 0.06 {
+		if rms := want.RMS(scoreOnce(t, dir, cleave.Options{Device: "cuda", Ranks: 2}, want.IDs), want.Logprobs); rms > 0.06 {
 			t.Errorf("%s is off by %v", dir, rms)
 		}
 	}

@@ -30,7 +30,7 @@ func TestAdaptersMatchPEFT(t *testing.T) {
 			}
 			options.Ranks = 3
 			for _, options.DType = range []string{"bf16", "int8", "int4"} {
-				if off := testmodel.TrimmedRMS(scoreOnce(t, dir, options, want.IDs), want.Logprobs); off > base.MaxRMSError[options.DType] {
+				if off := base.RMS(scoreOnce(t, dir, options, want.IDs), want.Logprobs); off > base.MaxRMSError[options.DType] {
 					t.Errorf("%s has an RMS error of %v", options.DType, off)
 				}
 			}

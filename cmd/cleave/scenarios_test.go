@@ -25,7 +25,7 @@ func wantCloseScores(t *testing.T, want testmodel.Answers, dtype string, args ..
 	if len(got) != 1 {
 		t.Fatalf("got %d lines", len(got))
 	}
-	if off := testmodel.TrimmedRMS(got[0].Logprobs, want.Logprobs); off > want.MaxRMSError[dtype] {
+	if off := want.RMS(got[0].Logprobs, want.Logprobs); off > want.MaxRMSError[dtype] {
 		t.Errorf("%s: error %v over %v", dtype, off, want.MaxRMSError[dtype])
 	}
 }
@@ -117,10 +117,10 @@ func TestInt4FromWeightsThatKeepChanging(t *testing.T) {
 		body := post(t, url+"/v1/completions", `{"echo": true, "logprobs": 0, "max_tokens": 0, "prompt": [`+joinIDs(answers.IDs)+`]}`)
 		return jsonLines[reply](t, body)[0].Choices[0].Logprobs.Values[1:]
 	}
-	before := testmodel.TrimmedRMS(score(), answers.Logprobs)
+	before := answers.RMS(score(), answers.Logprobs)
 	post(t, url+"/v1/weights/update", `{"path": "conformance/models/llama-gqa"}`)
 	updated := score()
-	if after, limit := testmodel.TrimmedRMS(updated, answers.Logprobs), answers.MaxRMSError["int4"]; before <= limit || after > limit {
+	if after, limit := answers.RMS(updated, answers.Logprobs), answers.MaxRMSError["int4"]; before <= limit || after > limit {
 		t.Errorf("error %v before the update and %v after it, with a limit of %v", before, after, limit)
 	}
 	post(t, url+"/v1/adapter/load", `{"path": "adapters/llama-gqa"}`)

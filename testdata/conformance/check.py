@@ -21,9 +21,14 @@ class Mismatch(Exception):
     pass
 
 
-def trimmed_rms(got: list[float], want: list[float]) -> float:
-    """RMS error without the five worst positions, where a router may pick another expert."""
-    errors = sorted((a - b) ** 2 for a, b in zip(got, want, strict=True))[:-5]
+def has_router(config: dict[str, Any]) -> bool:
+    config = config.get("text_config") or config
+    return any(config.get(key) for key in ("num_experts", "num_local_experts", "n_routed_experts"))
+
+
+def rms(got: list[float], want: list[float], routed: bool) -> float:
+    """RMS error. A router may pick another expert at a near tie, so it is spared the five worst positions."""
+    errors = sorted((a - b) ** 2 for a, b in zip(got, want, strict=True))[: -5 if routed else None]
     return math.sqrt(sum(errors) / len(errors))
 
 
@@ -44,9 +49,9 @@ def check(binary: str, flags: list[str], dtype: str, want: Any, first: list[floa
         raise Mismatch(f"want {len(want['logprobs'])} finite logprobs, got {got[:3]}... ({len(got)})")
     if dtype != "fp32":
         limits = want["max_rms_error"]
-        if (error := trimmed_rms(got, want["logprobs"])) > limits[dtype]:
+        if (error := rms(got, want["logprobs"], want["routed"])) > limits[dtype]:
             raise Mismatch(f"error {error:.4f} over {limits[dtype]}")
-        if first and (error := trimmed_rms(got, first)) > limits["int8"]:
+        if first and (error := rms(got, first, want["routed"])) > limits["int8"]:
             raise Mismatch(f"differs from the first rank count by {error:.4f}")
         return got
     if (error := max(abs(a - b) for a, b in zip(got, want["logprobs"], strict=True))) > 1e-3:
@@ -72,6 +77,7 @@ def main() -> int:
     passed = failed = 0
     for case in sorted({case for glob in args.only.split(",") for case in args.models.glob(glob)}):
         want = json.loads((case / "expected.json").read_text())
+        want["routed"] = has_router(json.loads((case / "config.json").read_text()))
         for dtype in args.dtypes.split(","):
             first: list[float] = []
             for ranks in args.ranks.split(","):

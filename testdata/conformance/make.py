@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from check import trimmed_rms
+from check import has_router, rms
 from mpt_reference import Config, MptReference
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig, logging
@@ -102,12 +102,26 @@ def logprobs(model: Model, ids: torch.Tensor) -> torch.Tensor:
     return logits.log_softmax(-1).gather(1, ids[1:, None])[:, 0]
 
 
-def answers(model: Model, vocab: int) -> dict[str, Any]:
+def limits(model: Model, ids: torch.Tensor, routed: bool) -> dict[str, float]:
+    exact = logprobs(model, ids).tolist()
+
+    def error(other: Model) -> float:
+        return rms(logprobs(other, ids).tolist(), exact, routed)
+
+    bf16 = error(copy.deepcopy(model).to(torch.bfloat16))
+    return {  # int8 and int4 leave room for 8-bit activations
+        "bf16": round(2 * bf16, 4),
+        "int8": round(4 * error(quantized(model, 8)) + bf16, 4),
+        "int4": round(1.8 * error(quantized(model, 4)), 4),
+    }
+
+
+def answers(model: Model, config: Config) -> dict[str, Any]:
     model.generation_config = GenerationConfig(pad_token_id=0)
     settings = {"max_new_tokens": NEW, "do_sample": False, "use_cache": False}
     with_logits = {"return_dict_in_generate": True, "output_logits": True}
     for _ in range(300):  # draw until greedy output is varied, has no near tie, and beams differ
-        ids = torch.randint(3, vocab, (SCORED,))
+        ids = torch.randint(3, config["vocab_size"], (SCORED,))
         steps = model.generate(ids[None, :PROMPT], **settings, **with_logits)
         greedy, best = steps.sequences[0], torch.cat(steps.logits).topk(2).values
         if (best[:, 0] - best[:, 1]).min() < 0.02 or len(greedy[PROMPT:].unique()) < 7:
@@ -118,23 +132,13 @@ def answers(model: Model, vocab: int) -> dict[str, Any]:
     else:
         raise SystemExit("no telling prompt found: try another seed")
     assert len(greedy) == len(beam) == PROMPT + NEW
-    exact = logprobs(model, ids)
-
-    def rms(other: Model) -> float:
-        return trimmed_rms(logprobs(other, ids).tolist(), exact.tolist())
-
-    bf16 = rms(copy.deepcopy(model).to(torch.bfloat16))
     return {
         "ids": ids.tolist(),
-        "logprobs": [round(x, 6) for x in exact.tolist()],
+        "logprobs": [round(x, 6) for x in logprobs(model, ids).tolist()],
         "prompt_ids": ids[:PROMPT].tolist(),
         "greedy": greedy[PROMPT:].tolist(),
         "beam4": beam[PROMPT:].tolist(),
-        "max_rms_error": {  # int8 and int4 leave room for 8-bit activations
-            "bf16": round(2 * bf16, 4),
-            "int8": round(4 * rms(quantized(model, 8)) + bf16, 4),
-            "int4": round(1.8 * rms(quantized(model, 4)), 4),
-        },
+        "max_rms_error": limits(model, ids, has_router(config)),
     }
 
 
@@ -173,7 +177,7 @@ def make(name: str, case: Config, out: Path, seed: int) -> None:
     stored = getattr(torch, config.get("torch_dtype") or config.get("dtype") or "float32")
     weights = {k: v.to(stored) for k, v in random_weights(config).items()}
     store(weights, folder, case)
-    result = answers(reference(case, weights), config["vocab_size"])
+    result = answers(reference(case, weights), config)
     check_options_matter(name, case, weights, result)
     (folder / "expected.json").write_text(json.dumps(result) + "\n")
     print(name, result["max_rms_error"])

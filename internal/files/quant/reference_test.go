@@ -46,7 +46,8 @@ func score(t *testing.T, dir string, options cleave.Options, ids []int) ([]float
 
 func TestAgreesWithTheFormatsOwnTools(t *testing.T) {
 	// Beyond fp32, the error is that of rounding activations to 8 bits. A wrong code or order gives over 1.
-	const exact, rounded = 1e-3, 0.06
+	// The same noise is 1.32 times as large over all 39 positions as without a router's five worst.
+	const exact, trimmed, whole = 1e-3, 0.06, 0.06 * 1.32
 	others := map[int][]string{2: {"bf16"}, 3: {"int8"}}
 	forEachCheckpoint(t, func(t *testing.T, dir string) {
 		want := testmodel.ReadAnswers(t, dir)
@@ -57,7 +58,7 @@ func TestAgreesWithTheFormatsOwnTools(t *testing.T) {
 			}
 			for _, dtype := range append([]string{"auto"}, others[ranks]...) {
 				got, info := score(t, dir, cleave.Options{DType: dtype, Ranks: ranks}, want.IDs)
-				if rms := testmodel.TrimmedRMS(got, want.Logprobs); rms > rounded {
+				if rms := want.RMS(got, want.Logprobs); rms > whole || want.Routed && rms > trimmed {
 					t.Errorf("%s on %d ranks is off by %g", dtype, ranks, rms)
 				}
 				if dtype == "auto" && !strings.HasPrefix(info.DType, "int") {

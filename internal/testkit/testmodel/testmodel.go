@@ -20,12 +20,34 @@ type Answers struct {
 	MaxRMSError map[string]float64 `json:"max_rms_error"`
 	// FP32Error is how far the reference in fp32 is from Logprobs, where those come from fp64.
 	FP32Error float64 `json:"fp32_error"`
+	// Routed says that the model has a router.
+	Routed bool `json:"-"`
 }
 
 // ReadAnswers reads the answers in a model's folder.
 func ReadAnswers(t testing.TB, dir string) Answers {
 	t.Helper()
-	return ReadJSON[Answers](t, filepath.Join(dir, "expected.json"))
+	answers := ReadJSON[Answers](t, filepath.Join(dir, "expected.json"))
+	path := filepath.Join(dir, "config.json")
+	if _, err := os.Stat(path); err == nil { // an adapter's folder has none
+		answers.Routed = ReadJSON[config](t, path).hasRouter()
+	}
+	return answers
+}
+
+// config is the part of a config.json that counts experts, under each family's name for them.
+type config struct {
+	Experts       int     `json:"num_experts"`
+	LocalExperts  int     `json:"num_local_experts"`
+	RoutedExperts int     `json:"n_routed_experts"`
+	Text          *config `json:"text_config"`
+}
+
+func (c config) hasRouter() bool {
+	if c.Text != nil {
+		return c.Text.hasRouter()
+	}
+	return c.Experts+c.LocalExperts+c.RoutedExperts > 0
 }
 
 // ReadJSON decodes a file.
@@ -81,11 +103,15 @@ func squaredErrors(got, want []float32) []float64 {
 // MaxError is the largest difference between two lists.
 func MaxError(got, want []float32) float64 { return math.Sqrt(slices.Max(squaredErrors(got, want))) }
 
-// TrimmedRMS leaves out the five worst positions, where a router may pick another expert.
-func TrimmedRMS(got, want []float32) float64 {
+// RMS is the error between two lists of the model's log-probabilities. A router may pick another
+// expert at a near tie, so a model with one is spared its five worst positions.
+func (a Answers) RMS(got, want []float32) float64 {
 	errors, sum := squaredErrors(got, want), 0.0
-	for _, squared := range errors[:len(errors)-5] {
+	if a.Routed {
+		errors = errors[:len(errors)-5]
+	}
+	for _, squared := range errors {
 		sum += squared
 	}
-	return math.Sqrt(sum / float64(len(errors)-5))
+	return math.Sqrt(sum / float64(len(errors)))
 }

@@ -25,7 +25,7 @@ func everyKindOfFile(t *testing.T) string {
 		must(t, err)
 		must(t, os.WriteFile(filepath.Join(dir, name), data, 0o600))
 	}
-	must(t, os.Remove(filepath.Join(dir, "expected.json")))
+	must(t, errors.Join(os.Remove(filepath.Join(dir, "expected.json")), os.Remove(filepath.Join(dir, "int4.json"))))
 	testmodel.WriteJSON(t, filepath.Join(dir, "generation_config.json"), map[string]any{"max_new_tokens": 4, "repetition_penalty": 1.5})
 	return dir
 }

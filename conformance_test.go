@@ -2,6 +2,7 @@ package cleave_test
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -61,6 +62,28 @@ func requireExact(t *testing.T, model *cleave.Model, want testmodel.Answers) {
 
 var allDTypes = []string{"fp32", "bf16", "fp16", "int8", "int4"}
 
+// int4Answers are a case's int4.json: the reference's answers on the weights that int4 holds.
+type int4Answers struct {
+	Symmetric bool `json:"symmetric"`
+	// Logprobs has a list for kernels with fused multiply-adds and one for those without, which choose other codes.
+	Logprobs    [][]float32 `json:"logprobs"`
+	MaxRMSError float64     `json:"max_rms_error"`
+}
+
+func readInt4Answers(t *testing.T, dir string) int4Answers {
+	t.Helper()
+	return testmodel.ReadJSON[int4Answers](t, filepath.Join(dir, "int4.json"))
+}
+
+// errorOf is the distance to the nearest list.
+func (a int4Answers) errorOf(got []float32, model testmodel.Answers) float64 {
+	least := math.Inf(1)
+	for _, want := range a.Logprobs {
+		least = min(least, model.RMS(got, want))
+	}
+	return least
+}
+
 // conform holds a case to the rules of testdata/conformance/check.py.
 func conform(t *testing.T, dir string, options cleave.Options, dtypes []string, rankCounts ...int) {
 	want := testmodel.ReadAnswers(t, dir)
@@ -86,21 +109,33 @@ func conform(t *testing.T, dir string, options cleave.Options, dtypes []string, 
 				if off := want.RMS(got, first); off > want.MaxRMSError["int8"] {
 					t.Errorf("differs from the first rank count by %v", off)
 				}
+				if options.DType != "int4" {
+					return
+				}
+				int4, held := readInt4Answers(t, dir), options
+				if held.Symmetric = int4.Symmetric; held.Symmetric {
+					got = scoreOnce(t, dir, held, want.IDs)
+				}
+				if off := int4.errorOf(got, want); off > int4.MaxRMSError {
+					t.Errorf("error %v over %v on the weights of int4.json; if the quantizer was meant to change, run int4.py", off, int4.MaxRMSError)
+				}
 			})
 		}
 	}
 }
 
-func TestConformance(t *testing.T) {
+func forEachConformanceCase(t *testing.T, test func(t *testing.T, dir string)) {
 	cases, err := os.ReadDir(conformanceDir)
 	if err != nil {
 		t.Fatal(err)
 	}
 	for _, c := range cases {
-		t.Run(c.Name(), func(t *testing.T) {
-			conform(t, filepath.Join(conformanceDir, c.Name()), cleave.Options{}, allDTypes, 1, 2, 3, 5, 8)
-		})
+		t.Run(c.Name(), func(t *testing.T) { test(t, conformanceDir+c.Name()) })
 	}
+}
+
+func TestConformance(t *testing.T) {
+	forEachConformanceCase(t, func(t *testing.T, dir string) { conform(t, dir, cleave.Options{}, allDTypes, 1, 2, 3, 5, 8) })
 }
 
 func TestConformanceOfEveryKernelSet(t *testing.T) {

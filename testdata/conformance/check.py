@@ -6,6 +6,8 @@
 fp32: every log-probability within 0.001, and the same greedy and 4-beam tokens.
 bf16, int8, int4: within the case's max_rms_error; int8 and int4 also stay as close to their
 own first rank count as int8 must stay to fp32, because the quantized weights are the same.
+int4: also within the far tighter limit of the case's int4.json, if it has one, of the reference's
+answers on the very weights that int4 holds.
 """
 
 import argparse
@@ -43,10 +45,20 @@ def run(command: list[str], ids: list[int]) -> Any:
         raise Mismatch(f"{command[1]}: {error}") from error
 
 
-def check(binary: str, flags: list[str], dtype: str, want: Any, first: list[float]) -> list[float]:
+def score(binary: str, flags: list[str], want: Any) -> list[float]:
     got: list[float] = run([binary, "score", *flags], want["ids"]).get("logprobs", [])
     if len(got) != len(want["logprobs"]) or not all(map(math.isfinite, got)):
         raise Mismatch(f"want {len(want['logprobs'])} finite logprobs, got {got[:3]}... ({len(got)})")
+    return got
+
+
+def check(binary: str, flags: list[str], dtype: str, want: Any, first: list[float]) -> list[float]:
+    got = score(binary, flags, want)
+    if dtype == "int4" and (int4 := want.get("int4")):
+        held = score(binary, [*flags, "--symmetric"], want) if int4["symmetric"] else got
+        error = min(rms(held, answer, want["routed"]) for answer in int4["logprobs"])
+        if error > int4["max_rms_error"]:
+            raise Mismatch(f"error {error:.4f} over {int4['max_rms_error']} on the weights of int4.json")
     if dtype != "fp32":
         limits = want["max_rms_error"]
         if (error := rms(got, want["logprobs"], want["routed"])) > limits[dtype]:
@@ -78,6 +90,8 @@ def main() -> int:
     for case in sorted({case for glob in args.only.split(",") for case in args.models.glob(glob)}):
         want = json.loads((case / "expected.json").read_text())
         want["routed"] = has_router(json.loads((case / "config.json").read_text()))
+        if (case / "int4.json").exists():
+            want["int4"] = json.loads((case / "int4.json").read_text())
         for dtype in args.dtypes.split(","):
             first: list[float] = []
             for ranks in args.ranks.split(","):

@@ -78,12 +78,15 @@ def store(weights: Weights, folder: Path, case: Config) -> None:
         (folder / f"{stem}.{ext}.index.json").write_text(text)
 
 
-def round_trip(w: torch.Tensor, bits: int, group: int = 64) -> torch.Tensor:
-    """Plain asymmetric round-to-nearest along the last axis."""
+def round_trip(w: torch.Tensor, bits: int, group: int = 64, symmetric: bool = False) -> torch.Tensor:
+    """Plain round-to-nearest along the last axis."""
     pieces = []
     for g in w.split(group, -1):
         low, high = g.amin(-1, True).clamp(max=0), g.amax(-1, True).clamp(min=0)
-        step = ((high - low) / (2**bits - 1)).clamp(min=1e-12)
+        if symmetric:
+            high = g.abs().amax(-1, True)
+            low = -high
+        step = ((high - low) / (2**bits - 1 - symmetric)).clamp(min=1e-12)
         zero = (-low / step).round()
         pieces.append(((g / step + zero).round().clamp(0, 2**bits - 1) - zero) * step)
     return torch.cat(pieces, -1)

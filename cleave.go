@@ -17,11 +17,9 @@ import (
 	"github.com/cleave/cleave/internal/files/weights"
 	"github.com/cleave/cleave/internal/job/launch"
 	"github.com/cleave/cleave/internal/job/rank"
-	"github.com/cleave/cleave/internal/run/backend"
 	"github.com/cleave/cleave/internal/run/code"
 	"github.com/cleave/cleave/internal/run/cuda"
 	"github.com/cleave/cleave/internal/run/engine"
-	"github.com/cleave/cleave/models/graph"
 )
 
 // DefaultModel is opened in place of an empty name.
@@ -130,7 +128,7 @@ func lead(ctx context.Context, model string, options Options, precision weights.
 			Context: options.context(info.Graph.Context), Vocabulary: info.Graph.Logits().Axis.Width(),
 			DType: info.DType, Kernels: info.Kernels, Device: options.device(), Ranks: len(info.Places), Threads: info.Places[0].Threads,
 		}
-		return leader, engine.Limits{Vocabulary: m.info.Vocabulary, Pages: info.Pages, Switches: ropeSwitches(info.Graph)}, nil
+		return leader, engine.Limits{Vocabulary: m.info.Vocabulary, Cache: info.Cache}, nil
 	})
 	if err != nil {
 		return nil, err
@@ -149,16 +147,6 @@ func lead(ctx context.Context, model string, options Options, precision weights.
 		return nil, err
 	}
 	return m, nil
-}
-
-func ropeSwitches(g *graph.Graph) []int {
-	var lengths []int
-	for _, node := range g.Nodes {
-		if length := node.Declare().State.VoidAfter; length > 0 && !slices.Contains(lengths, length) {
-			lengths = append(lengths, length)
-		}
-	}
-	return lengths
 }
 
 // RunRank is the body of a process started through Options.RankCommand. It returns when the model
@@ -188,7 +176,7 @@ type Stats struct {
 func (m *Model) Stats() Stats {
 	work, load := m.engine.Work(), m.engine.Load()
 	stats := Stats{
-		Requests: load.Requests, CacheTokens: load.UsedPages * backend.PageTokens, ReusedTokens: load.ReusedTokens,
+		Requests: load.Requests, CacheTokens: load.CacheTokens, ReusedTokens: load.ReusedTokens,
 		WeightBytes: work.WeightBytes, Operations: work.Operations, CacheBytes: work.CacheBytes, Time: map[string]time.Duration{},
 	}
 	for kind, name := range code.KindNames {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/cleave/cleave"
+	"github.com/cleave/cleave/internal/run/engine"
 	"github.com/cleave/cleave/internal/testkit/testmodel"
 )
 
@@ -83,5 +84,28 @@ func TestStatsCountTheCacheThatAttentionReads(t *testing.T) {
 		if got := model.Stats().CacheBytes; got != tokens*tokenBytes {
 			t.Errorf("a window of %d: %d bytes, want %d", window, got, tokens*tokenBytes)
 		}
+	}
+}
+
+func TestAWindowGivesBackThePagesThatItHasPassed(t *testing.T) {
+	dir := withWeights(t, map[string]any{
+		"model_type": "qwen2", "hidden_size": 32, "intermediate_size": 8, "num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": 50,
+		"num_hidden_layers": 2, "use_sliding_window": true, "sliding_window": 70, "max_window_layers": 0,
+	})
+	text := make([]int, 3000)
+	for i := range text {
+		text[i] = i * i % 47
+	}
+	model, held := open(t, dir, cleave.Options{Ranks: 2}), 0
+	ctx := engine.WithObserver(t.Context(), func(engine.Output) { held = model.Stats().CacheTokens })
+	got, err := model.Generate(ctx, cleave.Prompt{IDs: text}, cleave.Decoding{MaxNewTokens: 70, IgnoreEOS: true})
+	must(t, err)
+	if held == 0 || held > 3*64 {
+		t.Errorf("a window of 70 holds room for %d tokens", held)
+	}
+	// Two such layers see the last 139 tokens, and a rotary embedding only their distances.
+	want := score(t, model, slices.Concat(text[len(text)-139:], got.IDs))[138:]
+	if off := testmodel.MaxError(got.Logprobs, want); off > 1e-3 {
+		t.Errorf("after a long text the log-probabilities are off by %v", off)
 	}
 }

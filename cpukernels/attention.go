@@ -50,6 +50,14 @@ func (a *Attention) kvHeads() int {
 	return (a.FirstHead+a.Heads-1)/a.Group - a.FirstHead/a.Group + 1
 }
 
+// firstKey is the position of the earliest key that a token sees.
+func (a *Attention) firstKey(position int) int {
+	if a.Window == 0 {
+		return 0
+	}
+	return max(position+1-a.Window, 0)
+}
+
 // PaddedHeadSize is the length of a value in the cache.
 func (a *Attention) PaddedHeadSize() int { return roundUp(a.HeadSize, 16) }
 
@@ -59,19 +67,20 @@ func (a *Attention) PageBytes() int {
 }
 
 // Attend stores k and v in the cache, and sets y to what the queries q draw from their sequences.
-// This layer's part of page i starts at cache[i*pageStride].
+// This layer's part of page i starts at cache[i*pageStride]. The numbers of pages that a window has
+// passed are not read.
 func (p *Pool) Attend(y, q, k, v Rows, a *Attention, cache []byte, pageStride int, batch Batch) {
 	if y.empty() || len(batch.Spans) == 0 {
 		return
 	}
 	require(a.HeadSize <= 512 && (len(a.Slopes) == 0 || len(a.Slopes) == a.Heads), "impossible attention")
+	room := len(cache) - a.PageBytes()
 	for _, s := range batch.Spans {
 		end := int(s.Pages) + ceilDiv(int(s.Position+s.Count), PageTokens)
 		require(min(s.Row, s.Count-1, s.Position, s.Pages) >= 0 && int(s.Row+s.Count) <= y.Count && end <= len(batch.Pages), "a span lies outside the batch")
-	}
-	room := len(cache) - a.PageBytes()
-	for _, page := range batch.Pages {
-		require(page >= 0 && int(page)*pageStride <= room, "a page lies outside the cache")
+		for _, page := range batch.Pages[int(s.Pages)+a.firstKey(int(s.Position))/PageTokens : end] {
+			require(page >= 0 && int(page)*pageStride <= room, "a page lies outside the cache")
+		}
 	}
 	c := C.ck_attention{
 		format: C.int(a.Format), head_size: C.int(a.HeadSize), padded_head_size: C.int(a.PaddedHeadSize()),

@@ -10,6 +10,7 @@ import (
 	"github.com/cleave/cleave/internal/job/rendezvous"
 	"github.com/cleave/cleave/internal/job/topology"
 	"github.com/cleave/cleave/internal/run/backend"
+	"github.com/cleave/cleave/internal/run/cache"
 	"github.com/cleave/cleave/models/graph"
 )
 
@@ -17,7 +18,7 @@ import (
 type Info struct {
 	Graph   *graph.Graph
 	Places  []Place
-	Pages   int
+	Cache   cache.Sizes
 	Kernels string
 	DType   string
 	Format  cpukernels.Format
@@ -60,7 +61,7 @@ func Start(ctx context.Context, options Options) (_ *Leader, err error) {
 		}
 		return nil, err
 	}
-	l.Info = Info{model.Graph, l.places, l.pages, l.device.Kernels(), model.DType(), model.Format()}
+	l.Info = Info{model.Graph, l.places, l.cache, l.device.Kernels(), model.DType(), model.Format()}
 	return l, nil
 }
 

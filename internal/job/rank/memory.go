@@ -7,11 +7,32 @@ import (
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/job/rendezvous"
 	"github.com/cleave/cleave/internal/run/backend"
+	"github.com/cleave/cleave/internal/run/cache"
+	"github.com/cleave/cleave/internal/run/code"
 	"github.com/cleave/cleave/internal/run/cuda"
 )
 
-// A demand is the bytes of a rank's weights and of one page of its cache.
-type demand struct{ Weights, Page int64 }
+// A demand is the bytes of a rank's weights, and of one page of each group of its cache.
+type demand struct {
+	Weights int64
+	Pages   []int64
+}
+
+func (d demand) plus(other demand) demand {
+	sum := demand{d.Weights + other.Weights, slices.Clone(other.Pages)}
+	for group, bytes := range d.Pages {
+		sum.Pages[group] += bytes
+	}
+	return sum
+}
+
+func (d demand) least() int64 {
+	bytes := d.Weights
+	for _, page := range d.Pages {
+		bytes += page
+	}
+	return bytes
+}
 
 // A budget is what a rank needs, and what it found free before any rank began to load.
 type budget struct {
@@ -26,14 +47,14 @@ type room struct {
 	LimitedBy, Advice string
 }
 
-// pagesBeside returns how many pages of KV cache fit beside the weights that the ranks are about to
-// pack. They are only reserved: a page takes memory when a sequence first reaches it.
-func (m *member) pagesBeside(need demand) (int, error) {
+// pagesBeside returns how many pages of each group would fit alone beside the weights that the ranks
+// are about to pack. They are only reserved: a page takes memory when a sequence first reaches it.
+func (m *member) pagesBeside(need demand) ([]int, error) {
 	own := budget{Need: need}
 	if m.gpu != nil {
 		free, err := m.gpu.FreeMemory()
 		if err != nil {
-			return 0, err
+			return nil, err
 		}
 		own.Rooms = []room{{m.gpu.UUID, free, m.gpu.String(), "; " + cuda.MemoryAdvice}}
 	} else {
@@ -48,13 +69,13 @@ func (m *member) pagesBeside(need demand) (int, error) {
 	}
 	budgets, err := rendezvous.Exchange(m.group, own)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	return fitPages(budgets, m.group.Peers, m.model.DType())
 }
 
 // fitPages holds the ranks to the rooms that they share.
-func fitPages(budgets []budget, peers []rendezvous.Peer, dtype string) (int, error) {
+func fitPages(budgets []budget, peers []rendezvous.Peer, dtype string) ([]int, error) {
 	const (
 		cacheShare = 0.8
 		maxPages   = 1 << 16
@@ -65,18 +86,36 @@ func fitPages(budgets []budget, peers []rendezvous.Peer, dtype string) (int, err
 	for rank, b := range budgets {
 		for _, r := range b.Rooms {
 			p := place{peers[rank].Domain, r.Name}
-			needs[p] = demand{Weights: needs[p].Weights + b.Need.Weights, Page: needs[p].Page + b.Need.Page}
+			needs[p] = needs[p].plus(b.Need)
 		}
 	}
-	pages := int64(maxPages)
+	pages := slices.Repeat([]int{maxPages}, len(budgets[0].Need.Pages))
 	for rank, b := range budgets {
 		for _, r := range b.Rooms {
 			need := needs[place{peers[rank].Domain, r.Name}]
-			if need.Weights+need.Page > r.Free {
-				return 0, fmt.Errorf("%w: the model needs %d bytes in %s and %s has %d free (%v)%s", backend.ErrMemory, need.Weights+need.Page, dtype, r.LimitedBy, r.Free, peers[rank], r.Advice)
+			if need.least() > r.Free {
+				return nil, fmt.Errorf("%w: the model needs %d bytes in %s and %s has %d free (%v)%s", backend.ErrMemory, need.least(), dtype, r.LimitedBy, r.Free, peers[rank], r.Advice)
 			}
-			pages = min(pages, int64(cacheShare*float64(min(r.Free-need.Weights, maxBytes)))/max(need.Page, 1))
+			for group, bytes := range need.Pages {
+				fit := int64(cacheShare*float64(min(r.Free-need.Weights, maxBytes))) / max(bytes, 1)
+				pages[group] = max(min(pages[group], int(fit)), 1)
+			}
 		}
 	}
-	return int(max(pages, 1)), nil
+	return pages, nil
+}
+
+func (m *member) reserveCache(groups []code.CacheGroup, pages []int) error {
+	for _, node := range m.model.Graph.Nodes {
+		if length := node.Declare().State.VoidAfter; length > 0 && !slices.Contains(m.cache.VoidAfter, length) {
+			m.cache.VoidAfter = append(m.cache.VoidAfter, length)
+		}
+	}
+	for i, group := range groups {
+		if err := m.device.ReserveCache(pages[i], group.PageBytes); err != nil {
+			return err
+		}
+		m.cache.Groups = append(m.cache.Groups, cache.Group{State: group.State, Pages: pages[i]})
+	}
+	return nil
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/cleave/cleave/internal/job/rendezvous"
 	"github.com/cleave/cleave/internal/job/topology"
 	"github.com/cleave/cleave/internal/run/backend"
+	"github.com/cleave/cleave/internal/run/cache"
 	"github.com/cleave/cleave/internal/run/code"
 	"github.com/cleave/cleave/internal/run/cuda"
 	"github.com/cleave/cleave/internal/run/program"
@@ -68,7 +69,7 @@ type member struct {
 	machine *topology.Machine
 	// places is by rank.
 	places []Place
-	pages  int
+	cache  cache.Sizes
 	comm   *ccl.Comm
 	// networked lists the ranks that use oneCCL.
 	networked []int
@@ -101,10 +102,11 @@ func (m *member) load(options Options) error {
 	}
 	need := demand{Weights: listing.WeightBytes()}
 	for _, group := range listing.Groups {
-		need.Page += int64(group.PageBytes)
+		need.Pages = append(need.Pages, int64(group.PageBytes))
 	}
 	limits := backend.Limits{Tokens: backend.MaxTokens, Logits: backend.MaxWanted(listing.Logits.Width)}
-	if m.pages, err = m.pagesBeside(need); err != nil {
+	pages, err := m.pagesBeside(need)
+	if err != nil {
 		return fmt.Errorf("%s: %w", options.Dir, err)
 	}
 	if err := m.connect(options.Comm, options.Timeout, false); err != nil {
@@ -119,11 +121,11 @@ func (m *member) load(options Options) error {
 	}
 	// Activations, scratch memory and the driver take a share of a GPU that only shows now.
 	if m.gpu != nil {
-		if m.pages, err = m.pagesBeside(demand{Page: need.Page}); err != nil {
+		if pages, err = m.pagesBeside(demand{Pages: need.Pages}); err != nil {
 			return fmt.Errorf("%s, once loaded: %w", options.Dir, err)
 		}
 	}
-	return m.device.ReserveCache(m.pages, int(need.Page))
+	return m.reserveCache(listing.Groups, pages)
 }
 
 // fail ends the job, and returns why it ended. A collective's error is often only the echo of a

@@ -20,9 +20,9 @@ func peersOn(hosts ...string) (peers []rendezvous.Peer) {
 }
 
 func TestMemoryIsCountedByHostAndByNode(t *testing.T) {
-	// Each rank needs 1000 bytes, and 10 more for a page.
+	// Each rank needs 1000 bytes, and 10 more for a page of each of two groups.
 	unbound := func(free int64) budget {
-		return budget{demand{Weights: 1000, Page: 10}, []room{{"host", free, "the cgroup", ""}}}
+		return budget{demand{Weights: 1000, Pages: []int64{4, 6}}, []room{{"host", free, "the cgroup", ""}}}
 	}
 	bound := func(node int, free int64) budget {
 		b := unbound(9000)
@@ -32,17 +32,17 @@ func TestMemoryIsCountedByHostAndByNode(t *testing.T) {
 	for _, c := range []struct {
 		hosts   []string
 		budgets []budget
-		pages   int
+		pages   []int
 		refusal string
 	}{
-		{[]string{"a", "b"}, []budget{unbound(1500), unbound(1100)}, 8, ""},
-		{[]string{"a", "b", "b"}, []budget{unbound(1500), unbound(1500), unbound(1500)}, 0, "2020 bytes in fp32 and the cgroup has 1500 free (rank 1 on b)"},
-		{[]string{"a", "a"}, []budget{bound(0, 1500), bound(1, 1200)}, 16, ""},
-		{[]string{"a", "b"}, []budget{bound(0, 1500), bound(0, 1500)}, 40, ""},
-		{[]string{"a", "a"}, []budget{bound(1, 1500), bound(1, 1500)}, 0, "2020 bytes in fp32 and its node has 1500 free"},
+		{[]string{"a", "b"}, []budget{unbound(1500), unbound(1100)}, []int{20, 13}, ""},
+		{[]string{"a", "b", "b"}, []budget{unbound(1500), unbound(1500), unbound(1500)}, nil, "2020 bytes in fp32 and the cgroup has 1500 free (rank 1 on b)"},
+		{[]string{"a", "a"}, []budget{bound(0, 1500), bound(1, 1200)}, []int{40, 26}, ""},
+		{[]string{"a", "b"}, []budget{bound(0, 1500), bound(0, 1500)}, []int{100, 66}, ""},
+		{[]string{"a", "a"}, []budget{bound(1, 1500), bound(1, 1500)}, nil, "2020 bytes in fp32 and its node has 1500 free"},
 	} {
 		pages, err := fitPages(c.budgets, peersOn(c.hosts...), "fp32")
-		if refused := errors.Is(err, backend.ErrMemory) && strings.Contains(err.Error(), c.refusal); pages != c.pages || refused != (c.refusal != "") {
+		if refused := errors.Is(err, backend.ErrMemory) && strings.Contains(err.Error(), c.refusal); !slices.Equal(pages, c.pages) || refused != (c.refusal != "") {
 			t.Errorf("%v on %v: %d pages, %v", c.budgets, c.hosts, pages, err)
 		}
 	}

@@ -42,20 +42,27 @@ func (w *wire) begin() { w.message = append(w.message[:0], 0, 0, 0, 0) }
 func (w *wire) shareStep(comm *ccl.Comm, s *backend.Step) error {
 	w.begin()
 	if comm.Rank() == 0 {
-		w.message = appendList(appendList(appendList(w.message, s.Tokens), s.Runs), s.Pages)
-		w.message = appendList(appendList(w.message, s.Wanted), s.Copies)
+		w.message = appendList(appendList(appendList(w.message, s.Tokens), s.Runs), s.Wanted)
+		w.message = appendList(appendList(w.message, s.Copies), s.Discards)
+		for _, pages := range s.Pages {
+			w.message = appendList(w.message, pages)
+		}
 	}
 	data, err := w.share(comm)
 	if err == nil && comm.Rank() != 0 {
-		data = readList(readList(readList(data, &s.Tokens), &s.Runs), &s.Pages)
-		readList(readList(data, &s.Wanted), &s.Copies)
+		data = readList(readList(readList(data, &s.Tokens), &s.Runs), &s.Wanted)
+		data = readList(readList(data, &s.Copies), &s.Discards)
+		for group := 0; len(data) > 0; group++ {
+			s.Pages = slices.Grow(s.Pages[:group], 1)[:group+1]
+			data = readList(data, &s.Pages[group])
+		}
 	}
 	return err
 }
 
 // plain types have no pointers and no padding.
 type plain interface {
-	int32 | backend.Run | backend.Copy
+	int32 | backend.Run | backend.Copy | backend.Page
 }
 
 func bytesOf[T plain](list []T) []byte {

@@ -23,7 +23,7 @@ type Device interface {
 	Allocate(floats int, shared bool) (*Block, error)
 	// Pack returns a matrix for each layout, or none. It reads the weights one after another.
 	Pack(layouts []cpukernels.Layout, read func(i int) (cpukernels.Weights, error)) ([]Matrix, error)
-	// ReserveCache sets the size of the KV cache, whose pages take memory when they are first used.
+	// ReserveCache adds the next group to the cache. Its pages take memory when they are first used.
 	ReserveCache(pages, pageBytes int) error
 
 	// Fetch waits for the kernels so far, and then x.OnHost has what they left in x, which may be empty.
@@ -35,7 +35,7 @@ type Device interface {
 
 	// Bind returns the kernel of an instruction, or an error that names one without a kernel.
 	Bind(code.Instruction, *Memory) (func(tokens int), error)
-	// Begin starts a step: it copies pages, and keeps what the kernels need.
+	// Begin starts a step: it copies and discards pages, and keeps what the kernels need.
 	Begin(step *Step)
 
 	// Close comes after every block and matrix has been freed.

@@ -26,12 +26,14 @@ type Step struct {
 	Tokens []int32
 	// Runs divide Tokens among the sequences, in order.
 	Runs []Run
-	// Pages has the page numbers of each run's sequence, from its first token to the run's last.
-	Pages []int32
+	// Pages has, for each group of the cache, the page numbers of each run's sequence, from its first
+	// token to the run's last. A page that the run neither reads nor has to fill is NoPage.
+	Pages [][]int32
 	// Wanted lists, in rising order, the indices of the tokens whose logits are needed.
 	Wanted []int32
-	// Copies are made before anything else.
-	Copies []Copy
+	// Copies are made before anything else, and then the Discards give their memory back.
+	Copies   []Copy
+	Discards []Page
 
 	positions []int32
 }
@@ -41,16 +43,25 @@ type Run struct {
 	Position, Count int32
 	// Length is that of the whole sequence so far, on which a rotary embedding may depend.
 	Length int32
-	// Pages is where the sequence's pages start in Step.Pages.
+	// Pages is where the sequence's pages start in each list of Step.Pages.
 	Pages int32
 }
 
-// A Copy duplicates a page of the KV cache.
-type Copy struct{ From, To int32 }
+// NoPage stands in for a page that a sequence does not hold.
+const NoPage = -1
+
+// A Page is one of a group of the cache.
+type Page struct{ Group, Number int32 }
+
+// A Copy duplicates a page.
+type Copy struct{ Group, From, To int32 }
 
 // Reset empties the step and keeps its memory.
 func (s *Step) Reset() {
-	*s = Step{s.Tokens[:0], s.Runs[:0], s.Pages[:0], s.Wanted[:0], s.Copies[:0], s.positions}
+	for group := range s.Pages {
+		s.Pages[group] = s.Pages[group][:0]
+	}
+	*s = Step{s.Tokens[:0], s.Runs[:0], s.Pages, s.Wanted[:0], s.Copies[:0], s.Discards[:0], s.positions}
 }
 
 // IDs returns each token's id or its position.

@@ -21,7 +21,7 @@ func (p CachePlace) String() string { return fmt.Sprintf("cache %d at %d", p.Gro
 
 // keep gives an action some bytes of each page, in the group that its operation declares.
 func (c *lowerer) keep(action *autotp.Action, bytes int) CachePlace {
-	state := graph.State{Keeps: action.Node.Declare().State.Keeps}
+	state := action.Node.Declare().State
 	group := slices.IndexFunc(c.Groups, func(g CacheGroup) bool { return g.State == state })
 	if group < 0 {
 		group, c.Groups = len(c.Groups), append(c.Groups, CacheGroup{State: state})

@@ -23,7 +23,8 @@ func (d *device) Bind(instruction code.Instruction, m *backend.Memory) (func(tok
 		}, nil
 	case code.Attend:
 		return func(n int) {
-			d.pool.Attend(rows(i.Y, n), rows(i.Q, n), rows(i.K, n), rows(i.V, n), i.Attention, d.cache[i.Cache.Offset:], d.pageBytes, d.batch)
+			group, batch := d.cache[i.Cache.Group], cpukernels.Batch{Spans: d.spans, Pages: d.step.Pages[i.Cache.Group]}
+			d.pool.Attend(rows(i.Y, n), rows(i.Q, n), rows(i.K, n), rows(i.V, n), i.Attention, group.memory[i.Cache.Offset:], group.pageBytes, batch)
 		}, nil
 	case code.Combine:
 		return func(n int) {

@@ -6,20 +6,14 @@ import (
 	"github.com/cleave/cleave/internal/run/backend"
 )
 
-// The engine's pages are the kernels' pages.
-var _ = [1]struct{}{}[backend.PageTokens-cpukernels.PageTokens]
-
 // spanTokens is the most tokens that one task of attention takes.
 const spanTokens = 48
 
 type device struct {
-	pool *cpukernels.Pool
-
-	cacheArena *cpukernels.Arena
-	cache      []byte
-	pageBytes  int
-	step       *backend.Step
-	batch      cpukernels.Batch
+	pool  *cpukernels.Pool
+	cache []cacheGroup
+	step  *backend.Step
+	spans []cpukernels.Span
 }
 
 // New returns a device that computes on the pool's threads.
@@ -27,16 +21,9 @@ func New(pool *cpukernels.Pool) backend.Device { return &device{pool: pool} }
 
 func (d *device) Kernels() string { return d.pool.Kernels() }
 
-func (d *device) ReserveCache(pages, pageBytes int) (err error) {
-	if d.cacheArena, err = cpukernels.NewArena(int64(pages) * int64(pageBytes)); err == nil {
-		d.cache, d.pageBytes = d.cacheArena.Bytes(pages*pageBytes), pageBytes
-	}
-	return err
-}
-
 func (d *device) Close() {
-	if d.cacheArena != nil {
-		d.cacheArena.Close()
+	for _, group := range d.cache {
+		group.arena.Close()
 	}
 }
 
@@ -45,11 +32,8 @@ func (*device) Fetch(backend.Rows) error { return nil }
 func (*device) Send(backend.Rows)        {}
 
 func (d *device) Begin(step *backend.Step) {
-	for _, c := range step.Copies {
-		copy(d.cache[int(c.To)*d.pageBytes:][:d.pageBytes], d.cache[int(c.From)*d.pageBytes:])
-	}
-	d.step = step
-	d.batch = cpukernels.Batch{Spans: step.AppendSpans(d.batch.Spans[:0], spanTokens), Pages: step.Pages}
+	d.movePages(step)
+	d.step, d.spans = step, step.AppendSpans(d.spans[:0], spanTokens)
 }
 
 func (*device) Copy(y, x backend.Rows) { copy(floats(y), floats(x)) }

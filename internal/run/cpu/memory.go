@@ -44,12 +44,19 @@ func (m *matrix) Outputs() int { return m.outputs }
 
 // Free returns the matrix's memory, also where others keep its slab alive.
 func (m *matrix) Free() {
-	page := os.Getpagesize()
-	skipped := int(-address(unsafe.SliceData(m.memory))) & (page - 1)
 	if m.slab.matrices--; m.slab.matrices == 0 {
 		m.slab.Close()
-	} else if pages := (len(m.memory) - skipped) / page; pages > 0 {
-		_ = unix.Madvise(m.memory[skipped:][:pages*page], unix.MADV_DONTNEED) // a failure costs only memory
+	} else {
+		discard(m.memory)
+	}
+}
+
+// discard gives the system the memory pages that lie wholly within part of an arena.
+func discard(memory []byte) {
+	page := os.Getpagesize()
+	skipped := int(-address(unsafe.SliceData(memory))) & (page - 1)
+	if pages := (len(memory) - skipped) / page; pages > 0 {
+		_ = unix.Madvise(memory[skipped:][:pages*page], unix.MADV_DONTNEED) // a failure costs only memory
 	}
 }
 

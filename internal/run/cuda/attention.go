@@ -17,50 +17,25 @@ import (
 	"github.com/cleave/cleave/internal/run/code"
 )
 
-// A cache takes its memory a segment at a time, so a small job leaves the rest of the GPU to others.
-type cache struct {
-	pages, pageBytes, segmentPages int
-	segments                       map[int]address
-}
-
-func (d *device) ReserveCache(pages, pageBytes int) error {
-	const segmentBytes, mostSegmentPages = 64 << 20, 64
-	d.cache = cache{pages, pageBytes, min(max(segmentBytes/max(pageBytes, 1), 1), mostSegmentPages), map[int]address{}}
-	return nil
-}
-
-func (d *device) page(number int32) address {
-	c := &d.cache
-	segment, index := int(number)/c.segmentPages, int(number)%c.segmentPages
-	if _, taken := c.segments[segment]; !taken {
-		var err error
-		c.segments[segment], err = d.allocate(min(c.segmentPages, c.pages-segment*c.segmentPages) * c.pageBytes)
-		d.fail(err)
-	}
-	return c.segments[segment] + address(index*c.pageBytes)
-}
-
 // A batch is the step in hand.
 type batch struct {
 	spans []cpukernels.Span
 	pages []address
-	// lists has the spans and then the pages.
+	// lists has the spans and then the pages of each group.
 	lists mirror
 	// longest is the most pages that a sequence has.
 	longest int
 }
 
 func (d *device) Begin(step *backend.Step) {
-	for _, c := range step.Copies {
-		if to, from := d.page(c.To), d.page(c.From); d.err == nil && d.cache.pageBytes > 0 {
-			d.check("cuMemcpyDtoDAsync", C.cuMemcpyDtoDAsync(d.calls, to, from, C.size_t(d.cache.pageBytes), d.stream))
-		}
-	}
+	d.movePages(step)
 	d.step = step
 	b := &d.batch
 	b.spans, b.pages, b.longest = step.AppendSpans(b.spans[:0], C.SPAN_ROWS), b.pages[:0], 0
-	for _, number := range step.Pages {
-		b.pages = append(b.pages, d.page(number))
+	for group, numbers := range step.Pages {
+		for _, number := range numbers {
+			b.pages = append(b.pages, d.page(group, number))
+		}
 	}
 	for _, run := range step.Runs {
 		b.longest = max(b.longest, ceilDiv(int(run.Position+run.Count), backend.PageTokens))
@@ -87,7 +62,7 @@ func (d *device) attend(y, q, k, v backend.Rows, a *cpukernels.Attention, place 
 	}
 	arguments := C.attention_arguments{
 		y: rowsOf(y), q: rowsOf(q), k: rowsOf(k), v: rowsOf(v), slopes: d.slopesOf(a), partials: d.partials.at, splits: C.int(splits),
-		spans: d.batch.lists.at, pages: d.batch.lists.at + address(spans*C.sizeof_span), page_offset: C.longlong(place.Offset),
+		spans: d.batch.lists.at, pages: d.batch.lists.at + address(spans*C.sizeof_span+place.Group*len(d.step.Pages[0])*C.sizeof_ulonglong), page_offset: C.longlong(place.Offset),
 		head_size: C.int(a.HeadSize), padded_head_size: C.int(a.PaddedHeadSize()), first_head: C.int(a.FirstHead), heads: C.int(a.Heads), group: C.int(a.Group),
 		window: C.int(min(cmp.Or(a.Window, math.MaxInt32), math.MaxInt32)), coarse_slopes: flag(a.CoarseSlopes), scale: C.float(a.Scale), soft_cap: C.float(a.SoftCap),
 	}

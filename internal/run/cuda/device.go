@@ -33,7 +33,7 @@ type device struct {
 	options Options
 	// cublas is nil where the library is missing or not wanted.
 	cublas C.cublas_handle
-	cache  cache
+	cache  []cacheGroup
 	step   *backend.Step
 	batch  batch
 	slopes map[*cpukernels.Attention]address
@@ -66,8 +66,10 @@ func (d *device) Close() {
 	for _, at := range d.slopes {
 		d.free(at)
 	}
-	for _, at := range d.cache.segments {
-		d.free(at)
+	for _, group := range d.cache {
+		for _, s := range group.segments {
+			d.free(s.at)
+		}
 	}
 }
 

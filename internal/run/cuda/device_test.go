@@ -186,7 +186,7 @@ func (r rig) checkAttention(a *cpukernels.Attention, steps ...int) {
 		for row := range count {
 			keys, values = append(keys, k.OnHost().Row(row)), append(values, v.OnHost().Row(row))
 		}
-		r.Begin(&backend.Step{Runs: []backend.Run{{Position: int32(position), Count: int32(count), Pages: 1}}, Pages: []int32{0, 8, 7, 6, 5, 4, 3, 2, 1, 0}})
+		r.Begin(&backend.Step{Runs: []backend.Run{{Position: int32(position), Count: int32(count), Pages: 1}}, Pages: [][]int32{{0, 8, 7, 6, 5, 4, 3, 2, 1, 0}}})
 		r.attend(y, q, k, v, a, code.CachePlace{Offset: otherLayer})
 		var want []float64
 		r.require(y, 1e-5, func(row, column int) float64 {
@@ -270,7 +270,7 @@ func TestTheTestDriverCatchesPlantedFaults(t *testing.T) {
 			r.normalize(y, x, backend.Rows{}, backend.Rows{}, backend.Rows{}, code.Normalize{Unit: 300, Centered: true})
 			a := cpukernels.Attention{HeadSize: 4, Heads: 1, Group: 1}
 			_ = r.ReserveCache(5, a.PageBytes()) // it cannot fail
-			r.Begin(&backend.Step{Runs: []backend.Run{{Position: 300, Count: 2}}, Pages: []int32{0, 1, 2, 3, 4}})
+			r.Begin(&backend.Step{Runs: []backend.Run{{Position: 300, Count: 2}}, Pages: [][]int32{{0, 1, 2, 3, 4}}})
 			y.Width, x.Width = 4, 4
 			r.attend(y, x, x, x, &a, code.CachePlace{})
 			if err := r.Fetch(y); err == nil || !strings.Contains(err.Error(), c.fault) {

@@ -5,6 +5,8 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+
+	"github.com/cleave/cleave/internal/run/cache"
 )
 
 // EarlyStopping says when a beam search that has Count finished hypotheses ends.
@@ -67,11 +69,12 @@ func newBeamSearch(j *job, r *Request) *beamSearch {
 
 // consume notes a beam's best extensions. The beams of one round may arrive in different steps.
 func (b *beamSearch) consume(s *scheduler, seq *sequence, _ int, row logits) {
+	s.cache.Commit(&seq.Sequence) // before it gives way to its extensions
 	from := b.beams[slices.Index(b.job.sequences, seq)]
 	scores, offset := row.values, float32(row.logSum)
-	if b.Sampling != nil || b.changeScores(len(seq.tokens)-len(b.Prompt)) {
+	if b.Sampling != nil || b.changeScores(len(seq.Tokens)-len(b.Prompt)) {
 		scores = s.sampler.copyOf(row.values, offset)
-		b.apply(scores, row.values, offset, seq.tokens)
+		b.apply(scores, row.values, offset, seq.Tokens)
 		offset = 0
 	}
 	var top []candidate
@@ -95,7 +98,7 @@ func (b *beamSearch) consume(s *scheduler, seq *sequence, _ int, row logits) {
 		b.extensions = append(b.extensions, e)
 	}
 	if b.waiting--; b.waiting == 0 {
-		b.advance(s.pages)
+		b.advance(s.cache)
 	}
 }
 
@@ -108,7 +111,7 @@ func (b *beamSearch) logSum(s *scheduler, scores []float32, top []candidate) flo
 	return float32(logSum)
 }
 
-func (b *beamSearch) advance(pages *pages) {
+func (b *beamSearch) advance(pages *cache.Cache) {
 	slices.SortStableFunc(b.extensions, func(x, y extension) int { return cmp.Compare(y.key, x.key) })
 	kept := b.extensions[:min(b.keep, len(b.extensions))]
 	slices.SortStableFunc(kept, func(x, y extension) int { return cmp.Compare(y.score, x.score) })
@@ -119,15 +122,15 @@ func (b *beamSearch) advance(pages *pages) {
 		if len(next) == b.Beams.Count {
 			break
 		}
-		child := &beam{pages.fork(e.from.seq, e.id), e.score, slices.Concat(e.from.logprobs, []float32{e.logprob})}
-		finish := b.finish(child.seq.tokens)
+		child := &beam{&sequence{pages.Fork(&e.from.seq.Sequence, e.id), e.from.seq.wanted}, e.score, slices.Concat(e.from.logprobs, []float32{e.logprob})}
+		finish := b.finish(child.seq.Tokens)
 		if finish == "" {
 			next = append(next, child)
 			continue
 		}
-		pages.release(child.seq)
+		pages.Release(&child.seq.Sequence)
 		if place < b.Beams.Count {
-			output := Output{IDs: child.seq.tokens[len(b.Prompt):], Scores: Scores{Logprobs: child.logprobs}, Finish: finish}
+			output := Output{IDs: child.seq.Tokens[len(b.Prompt):], Scores: Scores{Logprobs: child.logprobs}, Finish: finish}
 			b.finished = append(b.finished, hypothesis{output, b.normalized(e.score, generated)})
 		}
 	}
@@ -135,7 +138,7 @@ func (b *beamSearch) advance(pages *pages) {
 	b.finished = b.finished[:min(b.Beams.Count, len(b.finished))]
 
 	for _, old := range b.beams {
-		pages.release(old.seq)
+		pages.Release(&old.seq.Sequence)
 	}
 	b.beams, b.waiting, b.extensions, b.job.sequences = next, len(next), b.extensions[:0], nil
 	for _, child := range next {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/run/backend"
+	"github.com/cleave/cleave/internal/run/cache"
 )
 
 // ErrClosed is the error of a request to a closed engine.
@@ -28,9 +29,8 @@ type Runner interface {
 
 // Limits are the sizes that a Runner has.
 type Limits struct {
-	Vocabulary, Pages int
-	// Switches are the lengths past which a sequence's positions are encoded anew, which voids its cache.
-	Switches []int
+	Vocabulary int
+	Cache      cache.Sizes
 }
 
 // An Engine runs the requests of any number of goroutines together.
@@ -75,7 +75,7 @@ func (e *Engine) serve(s *scheduler) {
 			return
 		}
 		if exclusive != nil {
-			s.pages.trimIdle(0)
+			s.cache.Forget()
 			exclusive.fail(exclusive.exclusive())
 			continue
 		}
@@ -120,8 +120,8 @@ func (e *Engine) Work() backend.Work {
 
 // A Load is what an engine holds between two steps.
 type Load struct {
-	// Requests are running or waiting, and hold UsedPages.
-	Requests, UsedPages int
+	// Requests are running or waiting, and hold room for CacheTokens.
+	Requests, CacheTokens int
 	// ReusedTokens is a running total of the tokens that cached prefixes have saved.
 	ReusedTokens int64
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/run/backend"
+	"github.com/cleave/cleave/internal/run/cache"
 )
 
 const (
@@ -56,12 +57,12 @@ func (f *fakeRunner) Run(step *backend.Step) (cpukernels.Rows, error) {
 	for _, c := range step.Copies {
 		f.cache[c.To] = f.cache[c.From]
 	}
-	f.touched = max(f.touched, int(slices.Max(step.Pages))+1)
+	f.touched = max(f.touched, int(slices.Max(step.Pages[0]))+1)
 	rows, index := cpukernels.Rows{Stride: vocabulary, Width: vocabulary, Count: len(step.Wanted)}, int32(0)
 	for _, run := range step.Runs {
 		var past []uint64
 		for position := range run.Position + run.Count {
-			slot := &f.cache[step.Pages[run.Pages+position/page]][position%page]
+			slot := &f.cache[step.Pages[0][run.Pages+position/page]][position%page]
 			if position < run.Position {
 				past = append(past, *slot)
 				continue
@@ -90,7 +91,9 @@ func (*fakeRunner) Close()             {}
 
 func start(t *testing.T, pages int) (*Engine, *fakeRunner) {
 	runner := &fakeRunner{cache: make([][page]uint64, pages)}
-	e, err := Start(func() (Runner, Limits, error) { return runner, Limits{vocabulary, pages, []int{switchAt}}, nil })
+	e, err := Start(func() (Runner, Limits, error) {
+		return runner, Limits{vocabulary, cache.Sizes{Groups: []cache.Group{{Pages: pages}}, VoidAfter: []int{switchAt}}}, nil
+	})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -138,7 +141,7 @@ func settled(t *testing.T, e *Engine) Load {
 	t.Helper()
 	synctest.Wait()
 	load := e.Load()
-	if load.Requests != 0 || load.UsedPages != 0 {
+	if load.Requests != 0 || load.CacheTokens != 0 {
 		t.Errorf("an idle engine has the load %+v", load)
 	}
 	return load
@@ -173,7 +176,7 @@ func TestRequestsShareFewPagesAndNoneFails(t *testing.T) {
 func TestARequestLargerThanTheCacheFailsAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		e, _ := start(t, 2)
-		if _, err := e.Score(t.Context(), prompt(1, 2*page+1)); !errors.Is(err, ErrCacheFull) {
+		if _, err := e.Score(t.Context(), prompt(1, 2*page+2)); !errors.Is(err, ErrCacheFull) {
 			t.Errorf("got %v", err)
 		}
 		if _, err := e.Score(t.Context(), prompt(1, 2*page)); err != nil {
@@ -245,7 +248,7 @@ func TestACancelledRequestFreesItsPages(t *testing.T) {
 			}
 		}()
 		runner.gate <- nil
-		if synctest.Wait(); e.Load().UsedPages == 0 {
+		if synctest.Wait(); e.Load().CacheTokens == 0 {
 			t.Error("the request holds no pages")
 		}
 		cancel()
@@ -266,7 +269,7 @@ func TestExclusiveRunsBetweenRequests(t *testing.T) {
 			func() { generate(t, e, r) },
 			func() {
 				err := e.Exclusive(t.Context(), func() error {
-					if load := e.Load(); load.UsedPages != 0 || load.Requests != 1 {
+					if load := e.Load(); load.CacheTokens != 0 || load.Requests != 1 {
 						t.Errorf("the function met the load %+v, want one request waiting", load)
 					}
 					clear(runner.cache)

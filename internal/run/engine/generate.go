@@ -5,6 +5,8 @@ import (
 	"iter"
 	"math/rand/v2"
 	"slices"
+
+	"github.com/cleave/cleave/internal/run/cache"
 )
 
 // A Request asks for the continuation of a prompt. Its values have been checked.
@@ -55,7 +57,8 @@ func (e *Engine) Generate(ctx context.Context, r Request) iter.Seq2[Output, erro
 			return
 		}
 		// With no new token, the last one's logits go unused, but a rotary embedding may depend on the full length.
-		seq := &sequence{tokens: slices.Clone(r.Prompt), wanted: len(r.Prompt) - 1, private: r.MaxNewTokens == 0}
+		seq := &sequence{cache.NewSequence(slices.Clone(r.Prompt)), len(r.Prompt) - 1}
+		seq.Private = r.MaxNewTokens == 0
 		j := &job{sequences: []*sequence{seq}}
 		if r.Beams.Count > 1 {
 			j.consume = newBeamSearch(j, &r).consume
@@ -87,9 +90,9 @@ func followOne(j *job, r *Request) consumer {
 	random := r.random()
 	return func(s *scheduler, seq *sequence, _ int, row logits) {
 		scores, largest := row.values, row.largest
-		if r.changeScores(len(seq.tokens) - len(r.Prompt)) {
+		if r.changeScores(len(seq.Tokens) - len(r.Prompt)) {
 			scores = s.sampler.copyOf(scores, 0)
-			r.apply(scores, row.values, 0, seq.tokens)
+			r.apply(scores, row.values, 0, seq.Tokens)
 			largest, _ = s.runner.LogSumExp(scores)
 		}
 		var id int
@@ -102,8 +105,8 @@ func followOne(j *job, r *Request) consumer {
 			j.fail(errNoToken)
 			return
 		}
-		seq.tokens = append(seq.tokens, id)
-		output := Output{IDs: []int{id}, Finish: r.finish(seq.tokens)}
+		seq.Tokens = append(seq.Tokens, id)
+		output := Output{IDs: []int{id}, Finish: r.finish(seq.Tokens)}
 		output.add(s, row, id, r.TopLogprobs)
 		j.emit(output)
 	}

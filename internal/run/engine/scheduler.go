@@ -7,6 +7,7 @@ import (
 
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/run/backend"
+	"github.com/cleave/cleave/internal/run/cache"
 )
 
 // ErrCacheFull marks a request that does not fit the KV cache even alone.
@@ -17,7 +18,7 @@ var ErrCacheFull = errors.New("not enough memory for the KV cache")
 type scheduler struct {
 	runner  Runner
 	limits  Limits
-	pages   *pages
+	cache   *cache.Cache
 	sampler sampler
 	jobs    []*job
 	// reused counts the tokens that came from cached prefixes.
@@ -30,6 +31,12 @@ type scheduler struct {
 	readers []reader
 }
 
+type sequence struct {
+	cache.Sequence
+	// wanted is the first token whose logits have yet to be consumed. At len(Tokens) the sequence rests.
+	wanted int
+}
+
 type reader struct {
 	job      *job
 	seq      *sequence
@@ -37,7 +44,7 @@ type reader struct {
 }
 
 func newScheduler(runner Runner, limits Limits) *scheduler {
-	return &scheduler{runner: runner, limits: limits, pages: newPages(limits.Pages), sampler: sampler{logSumExp: runner.LogSumExp}}
+	return &scheduler{runner: runner, limits: limits, cache: cache.New(limits.Cache), sampler: sampler{logSumExp: runner.LogSumExp}}
 }
 
 // run computes the next step.
@@ -62,12 +69,12 @@ func (s *scheduler) dropEnded() {
 
 func (s *scheduler) release(j *job) {
 	for _, seq := range j.sequences {
-		s.pages.release(seq)
+		s.cache.Release(&seq.Sequence)
 	}
 }
 
 func (s *scheduler) load() Load {
-	return Load{Requests: len(s.jobs), UsedPages: s.limits.Pages - s.pages.available(), ReusedTokens: s.reused}
+	return Load{Requests: len(s.jobs), CacheTokens: s.cache.HeldTokens(), ReusedTokens: s.reused}
 }
 
 func (s *scheduler) failAll(err error) {
@@ -83,36 +90,26 @@ func (s *scheduler) fill() {
 	s.writers, s.readers = s.writers[:0], s.readers[:0]
 	for age, j := range s.jobs {
 		for _, seq := range j.sequences {
-			if seq.wanted == len(seq.tokens) {
+			if seq.wanted == len(seq.Tokens) {
 				continue
 			}
-			s.voidStaleCache(seq)
-			s.reused += int64(s.pages.adopt(seq))
+			s.reused += int64(s.cache.Match(&seq.Sequence, seq.wanted))
 			count := s.room(seq)
 			if count == 0 {
 				return
 			}
 			if !s.reserve(seq, count, age) {
-				if len(s.step.Tokens) == 0 && age == 0 {
-					j.fail(fmt.Errorf("%w: it holds %d tokens", ErrCacheFull, s.limits.Pages*backend.PageTokens))
+				if len(s.step.Tokens) > 0 || age > 0 {
+					return
 				}
-				return
+				// A window gives pages back as it goes, so it may still get on a page at a time.
+				if count = min(count, backend.PageTokens-seq.Cached()%backend.PageTokens); !s.cache.Fits(&seq.Sequence, count) {
+					j.fail(fmt.Errorf("%w: it holds %d tokens", ErrCacheFull, s.cache.Capacity()))
+					return
+				}
 			}
 			s.add(j, seq, count)
 		}
-	}
-}
-
-func (s *scheduler) voidStaleCache(seq *sequence) {
-	encoding := 0
-	for _, length := range s.limits.Switches {
-		if len(seq.tokens) > length {
-			encoding++
-		}
-	}
-	if encoding != seq.encoding {
-		s.pages.release(seq)
-		seq.encoding = encoding
 	}
 }
 
@@ -122,44 +119,35 @@ func (s *scheduler) room(seq *sequence) int {
 	if logitsLeft == 0 {
 		return 0
 	}
-	return min(min(len(seq.tokens), seq.wanted+logitsLeft)-seq.cached, backend.MaxTokens-len(s.step.Tokens))
+	return min(min(len(seq.Tokens), seq.wanted+logitsLeft)-seq.Cached(), backend.MaxTokens-len(s.step.Tokens))
 }
 
 // reserve frees pages for count more tokens of seq, if need be those of jobs younger than its own.
 // When nothing else can run, the other beams of its job give theirs up too.
 func (s *scheduler) reserve(seq *sequence, count, age int) bool {
-	fits := func() bool { return s.pages.needed(seq, count) <= s.pages.available() }
+	fits := func() bool { return s.cache.Fits(&seq.Sequence, count) }
 	for victim := len(s.jobs) - 1; victim > age && !fits(); victim-- {
 		s.release(s.jobs[victim])
 	}
 	for _, other := range slices.Backward(s.jobs[age].sequences) {
 		if len(s.step.Tokens) == 0 && other != seq && !fits() {
-			s.pages.release(other)
+			s.cache.Release(&other.Sequence)
 		}
 	}
 	return fits()
 }
 
 func (s *scheduler) add(j *job, seq *sequence, count int) {
-	step := &s.step
-	s.pages.extend(seq, count, step)
-	step.Runs = append(step.Runs, backend.Run{Position: int32(seq.cached), Count: int32(count), Length: int32(len(seq.tokens)), Pages: int32(len(step.Pages))})
-	step.Pages, s.writers = append(step.Pages, seq.pages...), append(s.writers, seq)
-	for position := seq.cached; position < seq.cached+count; position++ {
-		if position >= seq.wanted {
-			step.Wanted, s.readers = append(step.Wanted, int32(len(step.Tokens))), append(s.readers, reader{j, seq, position})
-		}
-		step.Tokens = append(step.Tokens, int32(seq.tokens[position]))
+	first, row := seq.Cached(), len(s.step.Tokens)
+	s.cache.Extend(&seq.Sequence, count, &s.step)
+	s.writers = append(s.writers, seq)
+	for position := max(first, seq.wanted); position < seq.Cached(); position++ {
+		s.step.Wanted, s.readers = append(s.step.Wanted, int32(row+position-first)), append(s.readers, reader{j, seq, position})
 	}
-	seq.cached += count
 }
 
-// deliver hands a step's logits to the jobs that wanted them.
+// deliver hands a step's logits to the jobs that wanted them, and only then lets its tokens stand.
 func (s *scheduler) deliver(rows cpukernels.Rows) {
-	for _, seq := range s.writers {
-		s.pages.publish(seq)
-	}
-	clear(s.writers)
 	for i, r := range s.readers {
 		if r.job.done {
 			continue
@@ -172,6 +160,10 @@ func (s *scheduler) deliver(rows cpukernels.Rows) {
 		r.seq.wanted = r.position + 1
 		r.job.consume(s, r.seq, r.position, row)
 	}
+	for _, seq := range s.writers {
+		s.cache.Commit(&seq.Sequence)
+	}
+	clear(s.writers)
 	clear(s.readers)
 	s.dropEnded()
 }

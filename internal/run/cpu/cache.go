@@ -1,0 +1,37 @@
+package cpu
+
+import (
+	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/run/backend"
+)
+
+// The engine's pages are the kernels' pages.
+var _ = [1]struct{}{}[backend.PageTokens-cpukernels.PageTokens]
+
+// A cacheGroup has addresses for all the pages that it could ever hold.
+type cacheGroup struct {
+	arena     *cpukernels.Arena
+	memory    []byte
+	pageBytes int
+}
+
+func (g cacheGroup) page(number int32) []byte {
+	return g.memory[int(number)*g.pageBytes:][:g.pageBytes]
+}
+
+func (d *device) ReserveCache(pages, pageBytes int) error {
+	arena, err := cpukernels.NewArena(int64(pages) * int64(pageBytes))
+	if err == nil {
+		d.cache = append(d.cache, cacheGroup{arena, arena.Bytes(pages * pageBytes), pageBytes})
+	}
+	return err
+}
+
+func (d *device) movePages(step *backend.Step) {
+	for _, c := range step.Copies {
+		copy(d.cache[c.Group].page(c.To), d.cache[c.Group].page(c.From))
+	}
+	for _, p := range step.Discards {
+		discard(d.cache[p.Group].page(p.Number))
+	}
+}

@@ -128,7 +128,7 @@ func lead(ctx context.Context, model string, options Options, precision weights.
 			Context: options.context(info.Graph.Context), Vocabulary: info.Graph.Logits().Axis.Width(),
 			DType: info.DType, Kernels: info.Kernels, Device: options.device(), Ranks: len(info.Places), Threads: info.Places[0].Threads,
 		}
-		return leader, engine.Limits{Vocabulary: m.info.Vocabulary, Cache: info.Cache}, nil
+		return leader, engine.Limits{Step: info.Step, Cache: info.Cache}, nil
 	})
 	if err != nil {
 		return nil, err

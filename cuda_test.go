@@ -141,7 +141,7 @@ func TestTheCacheTakesOnlyWhatLoadingLeavesOfAGPU(t *testing.T) {
 	testmodel.WriteJSON(t, filepath.Join(dir, "config.json"), map[string]any{
 		"model_type": "llama", "hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2, "num_hidden_layers": 8, "vocab_size": 4096,
 	})
-	t.Setenv("CLEAVE_TEST_GPU_BYTES", "10000000") // the logits' buffer takes more than the weights
+	t.Setenv("CLEAVE_TEST_GPU_BYTES", "10000000") // activations take a good part of what the weights leave
 	model := open(t, dir, cleave.Options{Device: "cuda", DType: "fp32", RandomWeights: true})
 	generate(t, model, cleave.Prompt{IDs: []int{1}}, cleave.Decoding{MaxNewTokens: 1})
 	if _, err := model.Score(t.Context(), cleave.Prompt{IDs: make([]int, 1000)}); !errors.Is(err, cleave.ErrCacheFull) {

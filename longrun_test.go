@@ -109,3 +109,19 @@ func TestAWindowGivesBackThePagesThatItHasPassed(t *testing.T) {
 		t.Errorf("after a long text the log-probabilities are off by %v", off)
 	}
 }
+
+func TestALargeVocabularyLeavesTheBatchWhole(t *testing.T) {
+	dir := t.TempDir()
+	testmodel.WriteJSON(t, filepath.Join(dir, "config.json"), map[string]any{
+		"model_type": "llama", "hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1, "vocab_size": 262144,
+	})
+	// Every step reads the weights once. The first step has one beam, and the second 40.
+	weightBytes := func(tokens, beams int) int64 {
+		model := open(t, dir, cleave.Options{Ranks: 1, DType: "fp32", RandomWeights: true})
+		generate(t, model, cleave.Prompt{IDs: []int{1}}, cleave.Decoding{MaxNewTokens: tokens, NumBeams: beams, IgnoreEOS: true})
+		return model.Stats().WeightBytes
+	}
+	if one, got := weightBytes(1, 1), weightBytes(2, 40); got != 2*one {
+		t.Errorf("40 beams took %d steps for 2 tokens", got/one)
+	}
+}

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/cleave/cleave"
-	"github.com/cleave/cleave/internal/run/backend"
+	"github.com/cleave/cleave/internal/run/code"
 	"github.com/cleave/cleave/internal/run/engine"
 )
 
@@ -42,7 +42,7 @@ func (p phase) profile() map[string]float64 {
 func runBatch(ctx context.Context, model *cleave.Model, o Options, random *rand.Rand) (phase, phase, error) {
 	var prefill, decode phase
 	// The first sequences already decode while the later ones are prefilled.
-	headStart := (o.BatchSize - 1) * (o.PromptTokens + o.BatchSize) / backend.MaxTokens
+	headStart := (o.BatchSize - 1) * (o.PromptTokens + o.BatchSize) / code.LeastTokens
 	if o.BatchSize > 1 {
 		headStart += 2
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/cleave/cleave/internal/job/topology"
 	"github.com/cleave/cleave/internal/run/backend"
 	"github.com/cleave/cleave/internal/run/cache"
+	"github.com/cleave/cleave/internal/run/code"
 	"github.com/cleave/cleave/models/graph"
 )
 
@@ -18,6 +19,7 @@ import (
 type Info struct {
 	Graph   *graph.Graph
 	Places  []Place
+	Step    code.Limits
 	Cache   cache.Sizes
 	Kernels string
 	DType   string
@@ -61,7 +63,7 @@ func Start(ctx context.Context, options Options) (_ *Leader, err error) {
 		}
 		return nil, err
 	}
-	l.Info = Info{model.Graph, l.places, l.cache, l.device.Kernels(), model.DType(), model.Format()}
+	l.Info = Info{model.Graph, l.places, l.limits, l.cache, l.device.Kernels(), model.DType(), model.Format()}
 	return l, nil
 }
 

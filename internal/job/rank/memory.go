@@ -47,14 +47,21 @@ type room struct {
 	LimitedBy, Advice string
 }
 
-// pagesBeside returns how many pages of each group would fit alone beside the weights that the ranks
-// are about to pack. They are only reserved: a page takes memory when a sequence first reaches it.
-func (m *member) pagesBeside(need demand) ([]int, error) {
+// A fit is what the ranks have beside the weights that they are about to pack.
+type fit struct {
+	// Pages has the number of each group's pages that would fill the cache. They are only reserved: a
+	// page takes memory when a sequence first reaches it.
+	Pages []int
+	// Spare is the least that a rank has to itself.
+	Spare int64
+}
+
+func (m *member) fitBeside(need demand) (fit, error) {
 	own := budget{Need: need}
 	if m.gpu != nil {
 		free, err := m.gpu.FreeMemory()
 		if err != nil {
-			return nil, err
+			return fit{}, err
 		}
 		own.Rooms = []room{{m.gpu.UUID, free, m.gpu.String(), "; " + cuda.MemoryAdvice}}
 	} else {
@@ -69,40 +76,43 @@ func (m *member) pagesBeside(need demand) ([]int, error) {
 	}
 	budgets, err := rendezvous.Exchange(m.group, own)
 	if err != nil {
-		return nil, err
+		return fit{}, err
 	}
-	return fitPages(budgets, m.group.Peers, m.model.DType())
+	return fitRooms(budgets, m.group.Peers, m.model.DType())
 }
 
-// fitPages holds the ranks to the rooms that they share.
-func fitPages(budgets []budget, peers []rendezvous.Peer, dtype string) ([]int, error) {
+// fitRooms holds the ranks to the rooms that they share.
+func fitRooms(budgets []budget, peers []rendezvous.Peer, dtype string) (fit, error) {
 	const (
 		cacheShare = 0.8
 		maxPages   = 1 << 16
 		maxBytes   = 1 << 40
 	)
 	type place struct{ host, room string }
-	needs := map[place]demand{}
+	needs, sharers := map[place]demand{}, map[place]int64{}
 	for rank, b := range budgets {
 		for _, r := range b.Rooms {
 			p := place{peers[rank].Domain, r.Name}
 			needs[p] = needs[p].plus(b.Need)
+			sharers[p]++
 		}
 	}
-	pages := slices.Repeat([]int{maxPages}, len(budgets[0].Need.Pages))
+	f := fit{slices.Repeat([]int{maxPages}, len(budgets[0].Need.Pages)), maxBytes}
 	for rank, b := range budgets {
 		for _, r := range b.Rooms {
-			need := needs[place{peers[rank].Domain, r.Name}]
+			p := place{peers[rank].Domain, r.Name}
+			need := needs[p]
 			if need.least() > r.Free {
-				return nil, fmt.Errorf("%w: the model needs %d bytes in %s and %s has %d free (%v)%s", backend.ErrMemory, need.least(), dtype, r.LimitedBy, r.Free, peers[rank], r.Advice)
+				return fit{}, fmt.Errorf("%w: the model needs %d bytes in %s and %s has %d free (%v)%s", backend.ErrMemory, need.least(), dtype, r.LimitedBy, r.Free, peers[rank], r.Advice)
 			}
+			f.Spare = min(f.Spare, (r.Free-need.Weights)/sharers[p])
 			for group, bytes := range need.Pages {
-				fit := int64(cacheShare*float64(min(r.Free-need.Weights, maxBytes))) / max(bytes, 1)
-				pages[group] = max(min(pages[group], int(fit)), 1)
+				pages := int64(cacheShare*float64(min(r.Free-need.Weights, maxBytes))) / max(bytes, 1)
+				f.Pages[group] = max(min(f.Pages[group], int(pages)), 1)
 			}
 		}
 	}
-	return pages, nil
+	return f, nil
 }
 
 func (m *member) reserveCache(groups []code.CacheGroup, pages []int) error {
@@ -118,4 +128,14 @@ func (m *member) reserveCache(groups []code.CacheGroup, pages []int) error {
 		m.cache.Groups = append(m.cache.Groups, cache.Group{State: group.State, Pages: pages[i]})
 	}
 	return nil
+}
+
+// agreeOnLimits takes the smallest step that suits any rank.
+func (m *member) agreeOnLimits(listing *code.Listing, spare int64) (code.Limits, error) {
+	limits := listing.Limits(code.Machine{Threads: m.places[m.Rank()].Threads, Spare: spare, MaxTokens: m.device.MaxTokens()})
+	all, err := rendezvous.Exchange(m.group, limits)
+	for _, other := range all {
+		limits = code.Limits{Tokens: min(limits.Tokens, other.Tokens), Logits: min(limits.Logits, other.Logits)}
+	}
+	return limits, err
 }

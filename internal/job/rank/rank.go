@@ -70,6 +70,7 @@ type member struct {
 	// places is by rank.
 	places []Place
 	cache  cache.Sizes
+	limits code.Limits
 	comm   *ccl.Comm
 	// networked lists the ranks that use oneCCL.
 	networked []int
@@ -104,15 +105,17 @@ func (m *member) load(options Options) error {
 	for _, group := range listing.Groups {
 		need.Pages = append(need.Pages, int64(group.PageBytes))
 	}
-	limits := backend.Limits{Tokens: backend.MaxTokens, Logits: backend.MaxWanted(listing.Logits.Width)}
-	pages, err := m.pagesBeside(need)
+	room, err := m.fitBeside(need)
 	if err != nil {
 		return fmt.Errorf("%s: %w", options.Dir, err)
+	}
+	if m.limits, err = m.agreeOnLimits(listing, room.Spare); err != nil {
+		return err
 	}
 	if err := m.connect(options.Comm, options.Timeout, false); err != nil {
 		return err
 	}
-	if m.program, err = program.Load(program.Rank{Model: m.model, Plan: plan, Device: m.device, Comm: m.comm, Limits: limits}, listing, options.Progress); err != nil {
+	if m.program, err = program.Load(program.Rank{Model: m.model, Plan: plan, Device: m.device, Comm: m.comm, Limits: m.limits}, listing, options.Progress); err != nil {
 		return err
 	}
 	// This wait has no limit, unlike a collective's: loading may take one rank much longer.
@@ -121,11 +124,11 @@ func (m *member) load(options Options) error {
 	}
 	// Activations, scratch memory and the driver take a share of a GPU that only shows now.
 	if m.gpu != nil {
-		if pages, err = m.pagesBeside(demand{Pages: need.Pages}); err != nil {
+		if room, err = m.fitBeside(demand{Pages: need.Pages}); err != nil {
 			return fmt.Errorf("%s, once loaded: %w", options.Dir, err)
 		}
 	}
-	return m.reserveCache(listing.Groups, pages)
+	return m.reserveCache(listing.Groups, room.Pages)
 }
 
 // fail ends the job, and returns why it ended. A collective's error is often only the echo of a

@@ -41,9 +41,9 @@ func TestMemoryIsCountedByHostAndByNode(t *testing.T) {
 		{[]string{"a", "b"}, []budget{bound(0, 1500), bound(0, 1500)}, []int{100, 66}, ""},
 		{[]string{"a", "a"}, []budget{bound(1, 1500), bound(1, 1500)}, nil, "2020 bytes in fp32 and its node has 1500 free"},
 	} {
-		pages, err := fitPages(c.budgets, peersOn(c.hosts...), "fp32")
-		if refused := errors.Is(err, backend.ErrMemory) && strings.Contains(err.Error(), c.refusal); !slices.Equal(pages, c.pages) || refused != (c.refusal != "") {
-			t.Errorf("%v on %v: %d pages, %v", c.budgets, c.hosts, pages, err)
+		got, err := fitRooms(c.budgets, peersOn(c.hosts...), "fp32")
+		if refused := errors.Is(err, backend.ErrMemory) && strings.Contains(err.Error(), c.refusal); !slices.Equal(got.Pages, c.pages) || refused != (c.refusal != "") {
+			t.Errorf("%v on %v: %+v, %v", c.budgets, c.hosts, got, err)
 		}
 	}
 }

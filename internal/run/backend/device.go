@@ -18,6 +18,8 @@ var ErrMemory = errors.New("not enough memory")
 type Device interface {
 	// Kernels names the code that it runs. Devices with the same name give the same bits.
 	Kernels() string
+	// MaxTokens is the most that a step may have.
+	MaxTokens() int
 
 	// Allocate returns room for floats. The host can reach them only if they are shared.
 	Allocate(floats int, shared bool) (*Block, error)

@@ -7,19 +7,6 @@ import "github.com/cleave/cleave/cpukernels"
 // PageTokens is the number of tokens in a page of the KV cache.
 const PageTokens = 64
 
-// MaxTokens is the most tokens in a step. A longer prompt takes several steps, so the memory for
-// activations does not grow with it.
-const MaxTokens = 256
-
-// MaxWanted is the most rows of logits that a step may ask for.
-func MaxWanted(vocabulary int) int {
-	const budget = 24 << 20
-	return min(max(budget/(4*vocabulary), 16), MaxTokens)
-}
-
-// Limits are the most tokens and the most rows of logits in a step.
-type Limits struct{ Tokens, Logits int }
-
 // A Step is a flat list of tokens from any number of sequences. Prefill, decode, beams and batches
 // are all this one thing.
 type Step struct {

@@ -240,3 +240,14 @@ func TestGroupsShareOneBudget(t *testing.T) {
 		t.Errorf("the sequence got to %d pages", seq.Cached()/page)
 	}
 }
+
+func TestCuttingBackIntoAPrefixLeavesItIntact(t *testing.T) {
+	r, seq := newRig(t, cache.Group{State: everything, Pages: 100}), cache.NewSequence(text(1, 2*page))
+	r.compute(&seq, page)
+	r.CutBack(&seq, 2*page-3)
+	seq.Tokens = append(seq.Tokens, -1)
+	longer := cache.NewSequence(text(1, 2*page+1))
+	if rewritten, extended := r.compute(&seq, page), r.compute(&longer, page); rewritten != 1 || extended != 1 {
+		t.Errorf("the two computed %d and %d tokens", rewritten, extended)
+	}
+}

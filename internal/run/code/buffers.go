@@ -15,18 +15,18 @@ type Buffer struct {
 	Shared, InBody bool
 }
 
-// Floats is the buffer's size for steps of so many tokens and rows of logits.
-func (b Buffer) Floats(tokens, logits int) int {
+// Floats is the buffer's size.
+func (b Buffer) Floats(limits Limits) int {
 	if !b.InBody {
-		tokens = logits
+		limits.Tokens = limits.Logits
 	}
-	return tokens * max(b.Picks, 1) * b.Stride
+	return limits.Tokens * max(b.Picks, 1) * b.Stride
 }
 
 // ActivationBytes is the size of all buffers.
-func (l *Listing) ActivationBytes(tokens, logits int) (total int64) {
+func (l *Listing) ActivationBytes(limits Limits) (total int64) {
 	for _, b := range l.Buffers {
-		total += 4 * int64(b.Floats(tokens, logits))
+		total += 4 * int64(b.Floats(limits))
 	}
 	return total
 }

@@ -76,8 +76,8 @@ func TestALayerIsLoweredInOrder(t *testing.T) {
 		if gather := all[code.AllGather](l)[0]; gather.Needed != (rank == 0) || !slices.Equal(gather.Widths, []int{26, 24}) {
 			t.Errorf("rank %d gathers the logits by %+v", rank, gather)
 		}
-		if logits := l.Buffers[l.Logits.Buffer-1]; logits.Floats(256, 3) != 3*50 {
-			t.Errorf("3 rows of logits take %d floats", logits.Floats(256, 3))
+		if logits := l.Buffers[l.Logits.Buffer-1]; logits.Floats(code.Limits{Tokens: 256, Logits: 3}) != 3*50 {
+			t.Errorf("3 rows of logits take %d floats", logits.Floats(code.Limits{Tokens: 256, Logits: 3}))
 		}
 	}
 }

@@ -21,6 +21,9 @@ func New(pool *cpukernels.Pool) backend.Device { return &device{pool: pool} }
 
 func (d *device) Kernels() string { return d.pool.Kernels() }
 
+// MaxTokens is where larger steps no longer make products faster.
+func (*device) MaxTokens() int { return 2048 }
+
 func (d *device) Close() {
 	for _, group := range d.cache {
 		group.arena.Close()

@@ -14,7 +14,7 @@ import (
 
 // The kernels' sizes and numbers are those of the engine and of cpukernels.
 var _ = [...]struct{}{
-	[1]struct{}{}[backend.PageTokens-C.PAGE], [1]struct{}{}[backend.MaxTokens-C.MAX_ROWS],
+	[1]struct{}{}[backend.PageTokens-C.PAGE],
 	[1]struct{}{}[cpukernels.PanelWidth-C.PANEL], [1]struct{}{}[cpukernels.Identity-C.IDENTITY],
 }
 
@@ -55,6 +55,8 @@ func (g *GPU) Device(options Options) (backend.Device, error) {
 }
 
 func (d *device) Kernels() string { return "cuda " + d.Architecture }
+
+func (*device) MaxTokens() int { return C.MAX_ROWS }
 
 func (d *device) Close() {
 	if d.wait(); d.cublas != nil {

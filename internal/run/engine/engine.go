@@ -13,6 +13,7 @@ import (
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/run/backend"
 	"github.com/cleave/cleave/internal/run/cache"
+	"github.com/cleave/cleave/internal/run/code"
 )
 
 // ErrClosed is the error of a request to a closed engine.
@@ -29,8 +30,8 @@ type Runner interface {
 
 // Limits are the sizes that a Runner has.
 type Limits struct {
-	Vocabulary int
-	Cache      cache.Sizes
+	Step  code.Limits
+	Cache cache.Sizes
 }
 
 // An Engine runs the requests of any number of goroutines together.

@@ -15,6 +15,7 @@ import (
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/run/backend"
 	"github.com/cleave/cleave/internal/run/cache"
+	"github.com/cleave/cleave/internal/run/code"
 )
 
 const (
@@ -92,7 +93,7 @@ func (*fakeRunner) Close()             {}
 func start(t *testing.T, pages int) (*Engine, *fakeRunner) {
 	runner := &fakeRunner{cache: make([][page]uint64, pages)}
 	e, err := Start(func() (Runner, Limits, error) {
-		return runner, Limits{vocabulary, cache.Sizes{Groups: []cache.Group{{Pages: pages}}, VoidAfter: []int{switchAt}}}, nil
+		return runner, Limits{code.Limits{Tokens: 256, Logits: 100}, cache.Sizes{Groups: []cache.Group{{Pages: pages}}, VoidAfter: []int{switchAt}}}, nil
 	})
 	if err != nil {
 		t.Fatal(err)

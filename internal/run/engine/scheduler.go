@@ -115,11 +115,11 @@ func (s *scheduler) fill() {
 
 // room is the number of seq's tokens that the step can take.
 func (s *scheduler) room(seq *sequence) int {
-	logitsLeft := backend.MaxWanted(s.limits.Vocabulary) - len(s.step.Wanted)
+	logitsLeft := s.limits.Step.Logits - len(s.step.Wanted)
 	if logitsLeft == 0 {
 		return 0
 	}
-	return min(min(len(seq.Tokens), seq.wanted+logitsLeft)-seq.Cached(), backend.MaxTokens-len(s.step.Tokens))
+	return min(min(len(seq.Tokens), seq.wanted+logitsLeft)-seq.Cached(), s.limits.Step.Tokens-len(s.step.Tokens))
 }
 
 // reserve frees pages for count more tokens of seq, if need be those of jobs younger than its own.

@@ -42,7 +42,7 @@ func (a *adaptation) Bytes() (total int64) {
 	for _, layout := range a.layouts() {
 		total += layout.Bytes()
 	}
-	return total + a.other.Listing.ActivationBytes(a.Limits.Tokens, a.Limits.Logits)
+	return total + a.other.Listing.ActivationBytes(a.Limits)
 }
 
 func (a *adaptation) Prepare() error {

@@ -24,7 +24,7 @@ type call struct {
 // allocate returns a listing's buffers, and on failure those that it has.
 func (p *Program) allocate(listing *code.Listing) (blocks []*backend.Block, err error) {
 	for _, buffer := range listing.Buffers {
-		block, err := p.Device.Allocate(buffer.Floats(p.Limits.Tokens, p.Limits.Logits), buffer.Shared)
+		block, err := p.Device.Allocate(buffer.Floats(p.Limits), buffer.Shared)
 		if err != nil {
 			return blocks, err
 		}

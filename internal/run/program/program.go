@@ -17,7 +17,7 @@ type Rank struct {
 	Plan   *autotp.Plan
 	Device backend.Device
 	Comm   *ccl.Comm
-	Limits backend.Limits
+	Limits code.Limits
 }
 
 // A Program holds one rank's weights and activations.

@@ -5,21 +5,14 @@
 package cleave
 
 import (
-	"cmp"
 	"context"
-	"fmt"
-	"os"
-	"slices"
 	"sync"
-	"time"
 
-	"github.com/cleave/cleave/internal/files/lora"
+	"github.com/cleave/cleave/internal/files"
 	"github.com/cleave/cleave/internal/files/weights"
-	"github.com/cleave/cleave/internal/job/launch"
 	"github.com/cleave/cleave/internal/job/rank"
-	"github.com/cleave/cleave/internal/run/code"
-	"github.com/cleave/cleave/internal/run/cuda"
 	"github.com/cleave/cleave/internal/run/engine"
+	"github.com/cleave/cleave/internal/text"
 )
 
 // DefaultModel is opened in place of an empty name.
@@ -33,9 +26,9 @@ type Model struct {
 	info   Info
 	// job ends with the ranks.
 	job context.Context
-	// tokenizer fails only the requests that need text.
-	tokenizer func() (*Tokenizer, error)
-	defaults  defaults
+	// codec fails only the requests that need text.
+	codec      func() (*text.Codec, error)
+	generation *files.Generation
 }
 
 // Info describes a loaded model.
@@ -62,11 +55,11 @@ func Open(ctx context.Context, model string, options Options) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	launched, _, err := launch.JobFromEnv(os.Getenv)
+	launched, err := rank.Launched()
 	if err != nil {
 		return nil, err
 	}
-	if launched.Size > 1 { // a lone task, as under `srun -n1`, starts its own ranks
+	if launched.Size > 0 {
 		return openInJob(ctx, model, options, precision, launched)
 	}
 	return lead(ctx, model, options, precision, nil)
@@ -74,49 +67,45 @@ func Open(ctx context.Context, model string, options Options) (*Model, error) {
 
 // lead loads a model as rank 0. Without a job, it starts the other ranks.
 func lead(ctx context.Context, model string, options Options, precision weights.Precision, job *rank.Job) (*Model, error) {
-	if options.Device == rank.DeviceCUDA {
-		if _, err := cuda.Survey(); err != nil { // before any download
-			return nil, err
-		}
+	if err := rank.CheckDevice(options.Device); err != nil { // before any download
+		return nil, err
 	}
-	repo, err := openRepository(ctx, model, options)
+	repo, err := options.repository(ctx, model)
 	if err != nil {
 		return nil, err
 	}
-	_, err = repo.describe(ctx, precision) // before any large download
+	_, err = repo.Describe(ctx, precision) // before any large download
 	if err == nil && options.Adapter != "" {
-		if err = lora.CheckConfig(options.Adapter); err != nil {
-			err = fmt.Errorf("%w: %w", ErrBadUpdate, err)
-		}
+		err = rank.CheckAdapter(options.Adapter)
 	}
 	if err != nil {
 		return nil, err
 	}
 	m := &Model{}
-	if m.tokenizer, err = repo.fetchTokenizer(ctx); err != nil {
+	if m.codec, err = repo.FetchTokenizer(ctx, options.Tokenizer, options.ChatTemplate); err != nil {
 		return nil, err
 	}
 	if options.ChatTemplate != "" {
-		tokenizer, err := m.tokenizer()
+		codec, err := m.codec()
 		if err == nil {
-			_, err = tokenizer.template()
+			_, err = codec.Template()
 		}
 		if err != nil {
 			return nil, err
 		}
 	}
-	if m.defaults, err = repo.readDefaults(ctx); err != nil {
+	if m.generation, err = repo.ReadGeneration(ctx); err != nil {
 		return nil, err
 	}
 	if !options.RandomWeights {
-		if err := repo.fetchWeights(ctx); err != nil {
+		if err := repo.FetchWeights(ctx); err != nil {
 			return nil, err
 		}
 	}
 
 	var parsing sync.WaitGroup
 	defer parsing.Wait()
-	parsing.Go(func() { _, _ = m.tokenizer() }) // the result is kept for the first request
+	parsing.Go(func() { _, _ = m.codec() }) // the result is kept for the first request
 	m.engine, err = engine.Start(func() (engine.Runner, engine.Limits, error) {
 		leader, err := rank.Start(ctx, options.forRanks(repo.Dir(), precision, job))
 		if err != nil {
@@ -134,7 +123,7 @@ func lead(ctx context.Context, model string, options Options, precision weights.
 		return nil, err
 	}
 	if options.Tokenizer != "" {
-		_, err = m.tokenizer()
+		_, err = m.codec()
 	}
 	if err == nil && options.Adapter != "" {
 		err = m.LoadAdapter(ctx, options.Adapter)
@@ -156,78 +145,8 @@ func RunRank() error { return rank.FollowParent() }
 // Info describes the model.
 func (m *Model) Info() Info { return m.info }
 
-// Stats are the model's present load, and running totals of rank 0's work.
-type Stats struct {
-	// Requests are running or waiting, and hold room for CacheTokens in the KV cache.
-	Requests, CacheTokens int
-	// ReusedTokens counts the tokens that cached prefixes have saved from being computed.
-	ReusedTokens int64
-	// WeightBytes is the memory that matrix products have read, and Operations counts their
-	// multiplications and additions.
-	WeightBytes, Operations int64
-	// CacheBytes is the memory that attention has read from the KV cache.
-	CacheBytes int64
-	// Time is by kind of operation. "collectives" includes waiting for other ranks. A GPU works on
-	// after an operation has been started, so there the times say little.
-	Time map[string]time.Duration
-}
-
-// Stats returns the load, and the work done since Open.
-func (m *Model) Stats() Stats {
-	work, load := m.engine.Work(), m.engine.Load()
-	stats := Stats{
-		Requests: load.Requests, CacheTokens: load.CacheTokens, ReusedTokens: load.ReusedTokens,
-		WeightBytes: work.WeightBytes, Operations: work.Operations, CacheBytes: work.CacheBytes, Time: map[string]time.Duration{},
-	}
-	for kind, name := range code.KindNames {
-		stats.Time[name] = work.Time[kind]
-	}
-	return stats
-}
-
 // Close fails the open requests with ErrClosed, ends the ranks and frees the model's memory.
 func (m *Model) Close() error {
 	m.engine.Close()
 	return nil
 }
-
-// A Prompt is token ids if IDs is not nil, a conversation if Messages is not nil, and otherwise text.
-type Prompt struct {
-	Text string
-	IDs  []int
-	// Messages go through the model's chat template. Generate and Stream give the assistant's next
-	// message; Score rates the conversation as it stands.
-	Messages []Message
-}
-
-func (p Prompt) isChat() bool { return p.IDs == nil && p.Messages != nil }
-
-// encode returns a prompt's ids, having checked that `room` more tokens fit the context.
-func (m *Model) encode(prompt Prompt, room int) ([]int, error) {
-	ids := slices.Clone(prompt.IDs)
-	if ids == nil {
-		tokenizer, err := m.tokenizer()
-		if err == nil && prompt.isChat() {
-			ids, err = tokenizer.encodeChat(prompt.Messages, room > 0)
-		} else if err == nil {
-			ids, err = tokenizer.Encode(prompt.Text)
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	for _, id := range ids {
-		if id < 0 || id >= m.info.Vocabulary {
-			return nil, fmt.Errorf("%w: token id %d is outside the model's vocabulary of %d", ErrInvalidPrompt, id, m.info.Vocabulary)
-		}
-	}
-	if context := cmp.Or(m.info.Context, maxSequence); len(ids) > context {
-		return nil, fmt.Errorf("%w: it has %d tokens and the model's context is %d", ErrTooLong, len(ids), context)
-	} else if len(ids)+room > context {
-		return nil, fmt.Errorf("%w: it fills the model's context of %d tokens", ErrTooLong, context)
-	}
-	return ids, nil
-}
-
-// maxSequence bounds a model without a context limit: fp32 holds positions exactly up to here.
-const maxSequence = 1 << 24

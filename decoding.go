@@ -102,7 +102,7 @@ func (d Decoding) samples() bool { return d.DoSample && d.Temperature > 0 }
 
 // request checks a prompt and its settings, and puts them in the engine's terms.
 func (m *Model) request(prompt Prompt, d Decoding) (engine.Request, error) {
-	if err := cmp.Or(m.defaults.refusal(d), d.check()); err != nil {
+	if err := cmp.Or(m.refusal(d), d.check()); err != nil {
 		return engine.Request{}, err
 	}
 	bias, err := m.logitBias(d.LogitBias)
@@ -118,10 +118,10 @@ func (m *Model) request(prompt Prompt, d Decoding) (engine.Request, error) {
 		return engine.Request{}, err
 	}
 	if len(ids) == 0 {
-		if m.defaults.bos == nil || prompt.IDs != nil || prompt.isChat() {
+		if m.generation.BOS == nil || prompt.IDs != nil || prompt.isChat() {
 			return engine.Request{}, fmt.Errorf("%w: it has no tokens", ErrInvalidPrompt)
 		}
-		return m.request(Prompt{IDs: []int{*m.defaults.bos}}, d)
+		return m.request(Prompt{IDs: []int{*m.generation.BOS}}, d)
 	}
 	r := engine.Request{
 		Prompt: ids, MaxNewTokens: cmp.Or(d.MaxNewTokens, defaultNewTokens), TopLogprobs: min(d.TopLogprobs, m.info.Vocabulary),
@@ -129,8 +129,8 @@ func (m *Model) request(prompt Prompt, d Decoding) (engine.Request, error) {
 		Rules: engine.Rules{
 			PresencePenalty: float32(d.PresencePenalty), FrequencyPenalty: float32(d.FrequencyPenalty), Bias: bias,
 			RepetitionPenalty: float32(d.RepetitionPenalty), NoRepeatNGram: d.NoRepeatNGramSize,
-			MinNewTokens: cmp.Or(d.MinNewTokens, m.defaults.minLength-len(ids)),
-			Suppress:     m.defaults.suppress, SuppressFirst: m.defaults.suppressFirst, Renormalize: m.defaults.renormalize,
+			MinNewTokens: cmp.Or(d.MinNewTokens, m.generation.MinLength-len(ids)),
+			Suppress:     m.generation.Suppress, SuppressFirst: m.generation.SuppressFirst, Renormalize: m.generation.Renormalize,
 		},
 		Beams: engine.Beams{Count: d.NumBeams, LengthPenalty: d.LengthPenalty, EarlyStopping: earlyStoppings[d.EarlyStopping]},
 	}
@@ -152,11 +152,11 @@ func (m *Model) request(prompt Prompt, d Decoding) (engine.Request, error) {
 		}
 	}
 	if len(d.Stop) > 0 {
-		tokenizer, err := m.tokenizer()
+		codec, err := m.codec()
 		if err != nil {
 			return r, fmt.Errorf("stop strings need a tokenizer: %w", err)
 		}
-		r.Stopped = stopStrings(slices.Clone(d.Stop)).endedBy(tokenizer)
+		r.Stopped = codec.Stopper(slices.Clone(d.Stop))
 	}
 	return r, nil
 }
@@ -177,10 +177,10 @@ func (m *Model) logitBias(given map[int]float64) (map[int]float32, error) {
 
 // eos falls back on the tokenizer's token, as MPT's config names none.
 func (m *Model) eos() []int {
-	if tokenizer, err := m.tokenizer(); err == nil && len(m.defaults.eos) == 0 {
-		if id, ok := tokenizer.inner.EOS(); ok {
+	if codec, err := m.codec(); err == nil && len(m.generation.EOS) == 0 {
+		if id, ok := codec.EOS(); ok {
 			return []int{id}
 		}
 	}
-	return m.defaults.eos
+	return m.generation.EOS
 }

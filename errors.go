@@ -4,34 +4,31 @@ import (
 	"errors"
 
 	"github.com/cleave/cleave/ccl"
-	"github.com/cleave/cleave/internal/files/hub"
+	"github.com/cleave/cleave/internal/files"
 	"github.com/cleave/cleave/internal/job/rank"
-	"github.com/cleave/cleave/internal/run/backend"
-	"github.com/cleave/cleave/internal/run/cuda"
 	"github.com/cleave/cleave/internal/run/engine"
-	"github.com/cleave/cleave/internal/text/chat"
-	"github.com/cleave/cleave/internal/text/tokenizer"
+	"github.com/cleave/cleave/internal/text"
 	"github.com/cleave/cleave/models"
 )
 
 // The errors that errors.Is can tell apart.
 var (
 	// ErrNotFound marks a model or a file that is neither on disk nor on the Hub.
-	ErrNotFound = hub.ErrNotFound
+	ErrNotFound = files.ErrNotFound
 	// ErrNoTokenizer marks text given to a model that came without a tokenizer.
-	ErrNoTokenizer = tokenizer.ErrNotFound
+	ErrNoTokenizer = text.ErrNoTokenizer
 	// ErrNoChatTemplate marks messages given to a model that came without a chat template.
-	ErrNoChatTemplate = chat.ErrNoTemplate
+	ErrNoChatTemplate = text.ErrNoChatTemplate
 	// ErrUnsupported marks a model family or a setting in its files that cleave does not implement.
 	ErrUnsupported = models.ErrUnsupported
 	// ErrMemory marks a model that does not fit, and ErrCacheFull a request that does not.
-	ErrMemory    = backend.ErrMemory
+	ErrMemory    = rank.ErrMemory
 	ErrCacheFull = engine.ErrCacheFull
 	// ErrInvalidOption marks a bad value in Options or Decoding.
 	ErrInvalidOption = errors.New("invalid option")
 	// ErrInvalidPrompt marks a prompt that is empty, has an id outside the vocabulary, or has
 	// messages that the chat template refuses.
-	ErrInvalidPrompt = errors.New("invalid prompt")
+	ErrInvalidPrompt = text.ErrInvalidPrompt
 	// ErrTooLong marks a prompt that does not fit the model's context or Decoding.MaxLength.
 	ErrTooLong = errors.New("the prompt is too long")
 	// ErrBadUpdate marks an update or an adapter that was refused. The old weights go on serving.
@@ -39,7 +36,7 @@ var (
 	// ErrNoOneCCL marks a oneCCL that is needed and missing. Its text says how to install it.
 	ErrNoOneCCL = ccl.ErrNoOneCCL
 	// ErrNoCUDA marks a missing NVIDIA driver, GPU or NVRTC. Its text says what to do.
-	ErrNoCUDA = cuda.ErrUnavailable
+	ErrNoCUDA = rank.ErrNoCUDA
 	// ErrFollower is no failure: Open returns it on a launched rank other than 0, once its work is done.
 	ErrFollower = rank.ErrFollower
 	// ErrClosed is the error of a request to a closed model.

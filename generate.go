@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/cleave/cleave/internal/run/engine"
-	"github.com/cleave/cleave/internal/text/tokenizer"
+	"github.com/cleave/cleave/internal/text"
 )
 
 // A Completion is the continuation of a prompt or, from Stream, the next piece of it.
@@ -37,7 +37,7 @@ type TokenLogprob struct {
 // Generate continues a prompt.
 func (m *Model) Generate(ctx context.Context, prompt Prompt, decoding Decoding) (Completion, error) {
 	var all Completion
-	var text strings.Builder
+	var whole strings.Builder
 	for piece, err := range m.Stream(ctx, prompt, decoding) {
 		if err != nil {
 			return Completion{}, err
@@ -48,9 +48,9 @@ func (m *Model) Generate(ctx context.Context, prompt Prompt, decoding Decoding) 
 		all.FinishReason = piece.FinishReason
 		all.IDs, all.Logprobs = append(all.IDs, piece.IDs...), append(all.Logprobs, piece.Logprobs...)
 		all.TopLogprobs = append(all.TopLogprobs, piece.TopLogprobs...)
-		text.WriteString(piece.Text)
+		whole.WriteString(piece.Text)
 	}
-	all.Text = text.String()
+	all.Text = whole.String()
 	return all, nil
 }
 
@@ -64,11 +64,11 @@ func (m *Model) Stream(ctx context.Context, prompt Prompt, decoding Decoding) it
 			yield(Completion{}, err)
 			return
 		}
-		text := textStream{stops: decoding.Stop}
-		if t, err := m.tokenizer(); err == nil && prompt.isChat() {
-			text.decoder = t.inner.NewStream(nil, true) // a reply is a text of its own, with no space to join it on
+		var reply *text.Reply
+		if codec, err := m.codec(); err == nil && prompt.isChat() {
+			reply = codec.NewReply(nil, decoding.Stop) // a reply is a text of its own, with no space to join it on
 		} else if err == nil {
-			text.decoder = t.inner.NewStream(request.Prompt, true)
+			reply = codec.NewReply(request.Prompt, decoding.Stop)
 		}
 		for output, err := range m.engine.Generate(ctx, request) {
 			if err != nil {
@@ -78,7 +78,7 @@ func (m *Model) Stream(ctx context.Context, prompt Prompt, decoding Decoding) it
 			piece := Completion{
 				PromptIDs: request.Prompt, PromptLogprobs: output.Prompt.Logprobs, PromptTopLogprobs: tokenLogprobs(output.Prompt.Top),
 				IDs: output.IDs, Logprobs: output.Logprobs, TopLogprobs: tokenLogprobs(output.Top),
-				Text: text.push(output), FinishReason: output.Finish,
+				Text: reply.Push(output.IDs, output.Finish != ""), FinishReason: output.Finish,
 			}
 			if !yield(piece, nil) {
 				return
@@ -96,31 +96,4 @@ func tokenLogprobs(places [][]engine.Alternative) (all [][]TokenLogprob) {
 		all = append(all, top)
 	}
 	return all
-}
-
-// A textStream holds back text until it is known not to be part of a stop string.
-type textStream struct {
-	decoder *tokenizer.Stream
-	stops   stopStrings
-	held    string
-}
-
-func (t *textStream) push(output engine.Output) string {
-	if t.decoder == nil {
-		return ""
-	}
-	var added strings.Builder
-	for _, id := range output.IDs {
-		added.WriteString(t.decoder.Push(id))
-	}
-	if output.Finish != "" {
-		added.WriteString(t.decoder.Flush())
-	}
-	text := t.held + added.String()
-	safe, stopped := t.stops.split(text)
-	if output.Finish != "" && !stopped {
-		return text
-	}
-	t.held = text[len(safe):]
-	return safe
 }

@@ -4,17 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/cleave/cleave/internal/files/weights"
-	"github.com/cleave/cleave/internal/job/launch"
 	"github.com/cleave/cleave/internal/job/rank"
-	"github.com/cleave/cleave/internal/job/rendezvous"
 )
 
 // openInJob is Open for a rank that a launcher started. The ranks meet before anything is
 // downloaded, so that a slow download is not taken for an absence.
-func openInJob(ctx context.Context, model string, options Options, precision weights.Precision, launched launch.Job) (*Model, error) {
+func openInJob(ctx context.Context, model string, options Options, precision weights.Precision, launched rank.Launch) (*Model, error) {
 	if options.Ranks != 0 && options.Ranks != launched.Size {
 		return nil, fmt.Errorf("%w: %d ranks in a job of %d that %s started", ErrInvalidOption, options.Ranks, launched.Size, launched.Launcher)
 	}
@@ -42,26 +39,17 @@ func openInJob(ctx context.Context, model string, options Options, precision wei
 // follow fetches the model's files as rank 0 does, since the hosts may share none.
 func follow(ctx, fetching context.Context, model string, options Options, precision weights.Precision, job *rank.Job) error {
 	options.Progress, options.Warn = nil, nil
-	repo, err := openRepository(fetching, model, options)
+	repo, err := options.repository(fetching, model)
 	if err == nil {
-		_, err = repo.describe(fetching, precision)
+		_, err = repo.Describe(fetching, precision)
 	}
 	if err == nil && !options.RandomWeights {
-		err = repo.fetchWeights(fetching)
+		err = repo.FetchWeights(fetching)
 	}
 	if err != nil {
 		return err
 	}
 	return job.Follow(ctx, options.forRanks(repo.Dir(), precision, job))
-}
-
-// launchedRanks is the size of the job that this process is a rank of, or 0.
-func launchedRanks() int {
-	job, _, _ := launch.JobFromEnv(os.Getenv)
-	if job.Size == 1 {
-		return 0
-	}
-	return job.Size
 }
 
 // Done is closed when the model can run no more requests: it has been closed, or a rank has been
@@ -70,7 +58,7 @@ func (m *Model) Done() <-chan struct{} { return m.job.Done() }
 
 // Err is nil until Done is closed, and then ErrClosed or the failure, which names the rank.
 func (m *Model) Err() error {
-	if err := context.Cause(m.job); !errors.Is(err, rendezvous.ErrClosed) {
+	if err := context.Cause(m.job); !errors.Is(err, rank.ErrClosed) {
 		return err
 	}
 	return ErrClosed

@@ -13,6 +13,7 @@ import (
 	"github.com/cleave/cleave"
 	"github.com/cleave/cleave/internal/run/engine"
 	"github.com/cleave/cleave/internal/testkit/testmodel"
+	"github.com/cleave/cleave/internal/testkit/testweights"
 )
 
 func TestACachedPrefixChangesNoBit(t *testing.T) {
@@ -88,7 +89,7 @@ func TestStatsCountTheCacheThatAttentionReads(t *testing.T) {
 }
 
 func TestAWindowGivesBackThePagesThatItHasPassed(t *testing.T) {
-	dir := withWeights(t, map[string]any{
+	dir := testweights.Model(t, map[string]any{
 		"model_type": "qwen2", "hidden_size": 32, "intermediate_size": 8, "num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": 50,
 		"num_hidden_layers": 2, "use_sliding_window": true, "sliding_window": 70, "max_window_layers": 0,
 	})

@@ -2,11 +2,13 @@ package cleave
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/cleave/cleave/autotp"
+	"github.com/cleave/cleave/internal/files"
 	"github.com/cleave/cleave/internal/files/weights"
 	"github.com/cleave/cleave/internal/job/rank"
 )
@@ -118,4 +120,8 @@ func (o Options) warn(message string) {
 	if o.Warn != nil {
 		o.Warn(message)
 	}
+}
+
+func (o Options) repository(ctx context.Context, model string) (*files.Repository, error) {
+	return files.Open(ctx, cmp.Or(model, DefaultModel), o.progress)
 }

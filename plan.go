@@ -6,9 +6,8 @@ import (
 	"slices"
 
 	"github.com/cleave/cleave/autotp"
+	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/job/rank"
-	"github.com/cleave/cleave/internal/job/topology"
-	"github.com/cleave/cleave/internal/run/backend"
 	"github.com/cleave/cleave/internal/run/code"
 )
 
@@ -18,6 +17,10 @@ type Plan struct {
 	Ranks []RankPlan `json:"ranks"`
 	// Collectives are those of one token.
 	Collectives []Collectives `json:"collectives"`
+	// CopiedBytes are the weights of which each of several ranks holds a whole copy.
+	CopiedBytes int64 `json:"copied_bytes"`
+	// Instructions shows people what rank 0 runs for a step. Its form may change.
+	Instructions string `json:"-"`
 }
 
 // A RankPlan is what one rank holds.
@@ -54,32 +57,35 @@ func PlanModel(ctx context.Context, model string, options Options) (Plan, error)
 	if err != nil {
 		return Plan{}, err
 	}
-	repo, err := openRepository(ctx, model, options)
+	repo, err := options.repository(ctx, model)
 	if err != nil {
 		return Plan{}, err
 	}
-	described, err := repo.describe(ctx, precision)
+	described, err := repo.Describe(ctx, precision)
 	if err != nil {
 		return Plan{}, err
 	}
-	machine, err := topology.Read()
+	launched, _ := rank.Launched() // a plan can be shown where a job could not start
+	places, err := rank.Preview(cmp.Or(options.Ranks, launched.Size), options.Threads, options.Device)
 	if err != nil {
 		return Plan{}, err
 	}
-	ranks := cmp.Or(options.Ranks, launchedRanks(), rank.DefaultRanks(machine, options.Device))
-	cuts, err := autotp.Derive(described.Graph, autotp.Options{Ranks: ranks, Deterministic: options.Deterministic})
+	cuts, err := autotp.Derive(described.Graph, autotp.Options{Ranks: len(places), Deterministic: options.Deterministic})
 	if err != nil {
 		return Plan{}, err
 	}
-	plan := Plan{DType: described.DType(), Collectives: collectives(cuts)}
-	for r, place := range rank.Places(machine, cuts.Ranks, options.Threads) {
+	plan := Plan{DType: described.DType(), Collectives: collectives(cuts), CopiedBytes: described.CopiedBytes(cuts)}
+	for r, place := range places {
 		listing, err := code.Lower(described, cuts, r, nil)
 		if err != nil {
 			return Plan{}, err
 		}
+		if r == 0 {
+			plan.Instructions = listing.String()
+		}
 		held := RankPlan{WeightBytes: listing.WeightBytes(), CPUs: place.CPUs, Tensors: tensorSlices(cuts, r)}
 		for _, group := range listing.Groups {
-			held.KVBytesPerToken += int64(group.PageBytes / backend.PageTokens)
+			held.KVBytesPerToken += int64(group.PageBytes / cpukernels.PageTokens)
 		}
 		for _, node := range slices.Backward(described.Graph.Nodes) {
 			if values := node.Declare().Values; values != nil {

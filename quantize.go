@@ -4,14 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"path/filepath"
-	"slices"
 
 	"github.com/cleave/cleave/cpukernels"
-	"github.com/cleave/cleave/internal/files/export"
+	"github.com/cleave/cleave/internal/files"
 	"github.com/cleave/cleave/internal/job/rank"
-	"github.com/cleave/cleave/internal/job/topology"
-	"github.com/cleave/cleave/internal/text/tokenizer"
 )
 
 // Quantize writes a model and its tokenizer to dir as a compressed-tensors checkpoint, which
@@ -32,67 +28,12 @@ func Quantize(ctx context.Context, model, dir string, options Options) error {
 	case precision.DType != "int8" && precision.DType != "int4":
 		return fmt.Errorf("%w: dtype %s: want int8 or int4", ErrInvalidOption, precision.DType)
 	}
-	if err := export.CheckDir(dir); err != nil { // before any download
-		return err
-	}
-	repo, err := openRepository(ctx, model, options)
+	places, err := rank.Preview(1, options.Threads, rank.DeviceCPU)
 	if err != nil {
 		return err
 	}
-	if described, err := repo.describe(ctx, precision); err != nil {
-		return err
-	} else if described.Quantized {
-		return fmt.Errorf("model %s is already quantized, and quantizing it again is %w", repo.name, ErrUnsupported)
-	}
-	job := export.Job{
-		From: repo.Dir(), To: dir, Precision: precision,
-		Progress: func(done, total int64) { options.progress("quantizing", done, total) }, Warn: options.warn,
-	}
-	if job.Files, err = repo.fetchCompanions(ctx); err != nil {
-		return err
-	}
-	if err := repo.fetchWeights(ctx); err != nil {
-		return err
-	}
-	machine, err := topology.Read()
-	if err != nil {
-		return err
-	}
-	threads := rank.Places(machine, 1, options.Threads)[0].Threads
-	if job.Pool, err = cpukernels.New(cpukernels.Options{Kernels: options.Kernels, Threads: threads, Warn: options.warn}); err != nil {
-		return err
-	}
-	defer job.Pool.Close()
-	return job.Run(ctx)
-}
-
-// tokenizerFiles are those that transformers may read beside the ones that cleave does.
-var tokenizerFiles = []string{"vocab.json", "merges.txt", "tokenizer.model", "chat_template.jinja", "chat_template.json"}
-
-// fetchCompanions returns, by name, the paths of the files that go with a model's weights.
-func (r *repository) fetchCompanions(ctx context.Context) (map[string]string, error) {
-	paths := map[string]string{}
-	if path, err := r.fetchOne(ctx, "generation_config.json"); err != nil {
-		return nil, err
-	} else if path != "" {
-		paths["generation_config.json"] = path
-	}
-	source := r
-	if name := cmp.Or(r.options.Tokenizer, r.name); name != r.name {
-		var err error
-		if source, err = openRepository(ctx, name, r.options); err != nil {
-			return nil, fmt.Errorf("tokenizer: %w", err)
-		}
-	}
-	needed := tokenizer.Files(source.List())
-	if len(needed) == 0 && source != r {
-		return nil, source.explain(fmt.Errorf("%s: %w", source.name, ErrNoTokenizer))
-	}
-	names := slices.DeleteFunc(slices.Clone(source.List()), func(name string) bool {
-		return name == "config.json" || !slices.Contains(needed, name) && !slices.Contains(tokenizerFiles, name)
-	})
-	for _, name := range names {
-		paths[name] = filepath.Join(source.Dir(), name)
-	}
-	return paths, source.Fetch(ctx, names...)
+	return files.Quantization{
+		Model: cmp.Or(model, DefaultModel), Tokenizer: options.Tokenizer, To: dir, Precision: precision, Progress: options.progress,
+		Pool: cpukernels.Options{Kernels: options.Kernels, Threads: places[0].Threads, Warn: options.warn},
+	}.Write(ctx)
 }

@@ -61,9 +61,13 @@ func startProbes(info cleave.Info) (limits, error) {
 	free, _ := machine.FreeMemory(-1)
 	bytes := min(max(leastBytes, int64(info.Ranks*info.Threads)*bytesPerThread), free/2) / int64(info.Ranks)
 
+	places, err := rank.Preview(info.Ranks, info.Threads, info.Device)
+	if err != nil {
+		return nil, err
+	}
 	p := &probes{format: formats[info.DType]}
 	started := make(chan error)
-	for _, place := range rank.Places(machine, info.Ranks, info.Threads) {
+	for _, place := range places {
 		requests := make(chan func(*cpukernels.Probe))
 		p.requests = append(p.requests, requests)
 		p.running.Go(func() { serveProbe(place, info.Kernels, bytes, started, requests) })

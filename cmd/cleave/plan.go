@@ -25,6 +25,8 @@ func newPlanCommand() *cobra.Command {
 	}
 	flags.add(command)
 	asJSON := addJSONFlag(command)
+	instructions := command.Flags().Bool("instructions", false, "list what rank 0 runs for a step")
+	command.MarkFlagsMutuallyExclusive("json", "instructions")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		options, err := flags.resolve(command)
 		if err != nil {
@@ -37,8 +39,15 @@ func newPlanCommand() *cobra.Command {
 		if *asJSON {
 			return json.NewEncoder(os.Stdout).Encode(plan)
 		}
+		if *instructions {
+			_, err := fmt.Print(plan.Instructions)
+			return err
+		}
 		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 		printRanks(table, plan)
+		if len(plan.Ranks) > 1 {
+			fmt.Fprintf(table, "\nEvery rank holds a copy of %s of the weights.\n", byteCount(plan.CopiedBytes))
+		}
 		printTensors(table, plan)
 		fmt.Fprintln(table, "\nCollectives for each token:")
 		for _, c := range plan.Collectives {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/cleave/cleave/internal/files/lora"
 	"github.com/cleave/cleave/internal/job/rendezvous"
 	"github.com/cleave/cleave/internal/run/backend"
 )
@@ -18,6 +19,14 @@ type Change struct {
 	// Dir is a checkpoint folder or, with Adapter, a LoRA adapter's. No folder unloads the adapter.
 	Dir     string
 	Adapter bool
+}
+
+// CheckAdapter refuses what it can of the adapter in a folder without a model.
+func CheckAdapter(dir string) error {
+	if err := lora.CheckConfig(dir); err != nil {
+		return fmt.Errorf("%w: %w", ErrBadUpdate, err)
+	}
+	return nil
 }
 
 // Change makes a change on all ranks or on none. Any error but ErrBadUpdate has ended the job.

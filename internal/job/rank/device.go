@@ -7,6 +7,7 @@ import (
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/job/rendezvous"
 	"github.com/cleave/cleave/internal/job/topology"
+	"github.com/cleave/cleave/internal/run/backend"
 	"github.com/cleave/cleave/internal/run/cpu"
 	"github.com/cleave/cleave/internal/run/cuda"
 )
@@ -17,9 +18,23 @@ const (
 	DeviceCUDA = "cuda"
 )
 
-// DefaultRanks is one for each NUMA node, or a single GPU: sums between GPUs go by way of the host, so
+// The errors of a device.
+var (
+	ErrMemory = backend.ErrMemory
+	ErrNoCUDA = cuda.ErrUnavailable
+)
+
+// CheckDevice refuses at once a device that this machine lacks.
+func CheckDevice(device string) (err error) {
+	if device == DeviceCUDA {
+		_, err = cuda.Survey()
+	}
+	return err
+}
+
+// defaultRanks is one for each NUMA node, or a single GPU: sums between GPUs go by way of the host, so
 // a second one gives memory rather than speed.
-func DefaultRanks(machine *topology.Machine, device string) int {
+func defaultRanks(machine *topology.Machine, device string) int {
 	if device == DeviceCUDA {
 		return 1
 	}

@@ -19,12 +19,28 @@ var ErrFollower = errors.New("this rank followed rank 0, which has finished")
 type Job struct {
 	group *rendezvous.Group
 	// launched is zero for ranks that rank 0 started.
-	launched launch.Job
+	launched Launch
 	children children
 }
 
+// ErrClosed is the cause of a job that rank 0 ended in good order.
+var ErrClosed = rendezvous.ErrClosed
+
+// A Launch is this process's place in a job that a launcher started.
+type Launch = launch.Job
+
+// Launched returns the zero Launch outside a job, and for a lone task, as under `srun -n1`, which
+// starts its own ranks.
+func Launched() (Launch, error) {
+	launched, _, err := launch.JobFromEnv(os.Getenv)
+	if launched.Size < 2 {
+		return Launch{}, err
+	}
+	return launched, err
+}
+
 // Join meets the other ranks of a job that a launcher started.
-func Join(ctx context.Context, launched launch.Job, timeout time.Duration) (*Job, error) {
+func Join(ctx context.Context, launched Launch, timeout time.Duration) (*Job, error) {
 	config, err := rendezvous.Locate(launched, os.Getenv)
 	if err != nil {
 		return nil, err

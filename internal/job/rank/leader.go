@@ -8,7 +8,6 @@ import (
 
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/job/rendezvous"
-	"github.com/cleave/cleave/internal/job/topology"
 	"github.com/cleave/cleave/internal/run/backend"
 	"github.com/cleave/cleave/internal/run/cache"
 	"github.com/cleave/cleave/internal/run/code"
@@ -73,11 +72,11 @@ func (o orders) job(ctx context.Context) (*Job, error) {
 		return o.Job, nil
 	}
 	if o.Ranks == 0 {
-		machine, err := topology.Read()
+		places, err := Preview(0, o.Threads, o.Device)
 		if err != nil {
 			return nil, err
 		}
-		o.Ranks = DefaultRanks(machine, o.Device)
+		o.Ranks = len(places)
 	}
 	if err := o.checkComm(); err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package rank
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -15,8 +16,8 @@ type Place struct {
 	Threads int
 }
 
-// Places divides a machine among ranks. With 0 threads, each has one for every core of its share.
-func Places(machine *topology.Machine, ranks, threads int) []Place {
+// placesOn divides a machine among ranks. With 0 threads, each has one for every core of its share.
+func placesOn(machine *topology.Machine, ranks, threads int) []Place {
 	var places []Place
 	for _, share := range machine.Split(ranks) {
 		place := Place{share, max(threads, 0)}
@@ -30,6 +31,15 @@ func Places(machine *topology.Machine, ranks, threads int) []Place {
 		places = append(places, place)
 	}
 	return places
+}
+
+// Preview returns the places that ranks would have on this machine. With 0 ranks, it takes the default.
+func Preview(ranks, threads int, device string) ([]Place, error) {
+	machine, err := topology.Read()
+	if err != nil {
+		return nil, err
+	}
+	return placesOn(machine, cmp.Or(ranks, defaultRanks(machine, device)), threads), nil
 }
 
 // spin is how long a waiting thread polls. Waking a sleeper costs tens of microseconds, which a
@@ -72,7 +82,7 @@ func (m *member) place(threads int) (*topology.Machine, error) {
 	if !m.launched.Bound {
 		sharers = sharingMask(m.group.Local(), masks, m.Rank())
 	}
-	own := Places(machine, len(sharers), threads)[slices.Index(sharers, m.Rank())]
+	own := placesOn(machine, len(sharers), threads)[slices.Index(sharers, m.Rank())]
 	own.Crowded = own.Crowded || m.launched.Crowded
 	if m.places, err = rendezvous.Exchange(m.group, own); err != nil {
 		return nil, err

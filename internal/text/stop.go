@@ -1,12 +1,12 @@
-package cleave
+package text
 
 import "strings"
 
 type stopStrings []string
 
-// endedBy returns a test of whether the last token completes a stop string. As in transformers,
+// Stopper returns a test of whether the last token completes a stop string. As in transformers,
 // the string may start in the prompt and end inside the token.
-func (stops stopStrings) endedBy(tokenizer *Tokenizer) func(tokens []int) bool {
+func (c *Codec) Stopper(stops []string) func(tokens []int) bool {
 	// A token has at least one byte. The margin covers a character cut at the window's start.
 	window := 8
 	for _, stop := range stops {
@@ -14,7 +14,7 @@ func (stops stopStrings) endedBy(tokenizer *Tokenizer) func(tokens []int) bool {
 	}
 	return func(tokens []int) bool {
 		tokens = tokens[max(len(tokens)-window, 0):]
-		before, after := tokenizer.Decode(tokens[:len(tokens)-1]), tokenizer.Decode(tokens)
+		before, after := c.Decode(tokens[:len(tokens)-1], false), c.Decode(tokens, false)
 		same := 0
 		for same < min(len(before), len(after)) && before[same] == after[same] {
 			same++

@@ -48,7 +48,7 @@ func TestVariablesOfTorchDistributed(t *testing.T) {
 }
 
 func TestRanksHaveTheirGraceToLeave(t *testing.T) {
-	slow := shell(`trap 'sleep 4.5; echo left >&2; exit' TERM; kill $(cat launcher); while :; do sleep 0.1; done`)
+	slow := shell(`trap 'sleep 4.5; echo left >&2; exit 1' TERM; kill $(cat launcher); while :; do sleep 0.1; done`)
 	j := newJob(t, exec.Command, settings{Hosts: local(1), Grace: patient / 2, Args: slow})
 	j.Path, j.Args = "/bin/sh", append(shell(`echo $$ >launcher; exec "$@"`), j.Args...)
 	j.start().wantFailure("left", "ended the job")

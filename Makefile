@@ -44,6 +44,7 @@ check-sanitizers:
 
 check-races:
 	CC=$(CURDIR)/.ci/quick-cc CGO_CFLAGS=-g1 go test -race -short ./internal/run/engine ./internal/server
+	CC=$(CURDIR)/.ci/quick-cc CGO_CFLAGS='-g1 -fsanitize=thread' CGO_LDFLAGS=-fsanitize=thread go test -run Threads ./cpukernels
 
 # Needs an NVIDIA GPU. Without a network, it goes on with the machine's own NVRTC.
 check-gpu: build

@@ -110,6 +110,7 @@ func (d *deriver) cutAxes(g *graph.Graph, whole map[*graph.Axis]bool) error {
 			d.shares[follower] = needed
 		}
 	}
+	d.dealExperts(g)
 	for _, node := range g.Nodes {
 		for _, tensor := range node.Declare().Tensors {
 			if tensor.Inputs != nil {
@@ -127,7 +128,7 @@ func (d *deriver) requireNoCopiesSummed(g *graph.Graph) error {
 		for _, share := range d.shares[axis] {
 			held += share.Len()
 		}
-		if held > axis.Size {
+		if held > axis.Size*max(d.teams[axis], 1) {
 			return fmt.Errorf("axis %s is copied between ranks, so only attention may consume it", axis.Name)
 		}
 	}

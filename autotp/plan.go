@@ -8,6 +8,7 @@
 //     table and a mixture of experts. Partial sums pass through Add, and are all-reduced before
 //     any other use. What is whole, such as a bias or the residual, is added on rank 0 alone.
 //  5. KV heads follow their query heads, so several ranks may hold a copy of one.
+//  6. From 8 ranks on, experts whose slices would be too thin are dealt out to teams of ranks.
 //
 // A deterministic plan is a second rewrite of the same graph. Every linear layer is cut by its
 // outputs, and a value is all-gathered before anything sums across its features. Each sum then has
@@ -89,7 +90,9 @@ type Plan struct {
 	// Deprecated: use Actions, which is the same list.
 	Steps []*Action
 	// shares has, for each cut axis, the indices that each rank holds.
-	shares        map[*graph.Axis][]Range
+	shares map[*graph.Axis][]Range
+	// teams has, for an inner axis of experts, the number of teams of ranks that each cut it among themselves.
+	teams         map[*graph.Axis]int
 	deterministic bool
 }
 
@@ -110,7 +113,7 @@ func Derive(g *graph.Graph, options Options) (*Plan, error) {
 	if ranks < 1 || ranks > MaxRanks {
 		return nil, fmt.Errorf("%d ranks: want 1 to %d", ranks, MaxRanks)
 	}
-	d := deriver{Plan: &Plan{Ranks: ranks, shares: map[*graph.Axis][]Range{}, deterministic: options.Deterministic}, latest: make([]*Action, len(g.Nodes))}
+	d := deriver{Plan: &Plan{Ranks: ranks, shares: map[*graph.Axis][]Range{}, teams: map[*graph.Axis]int{}, deterministic: options.Deterministic}, latest: make([]*Action, len(g.Nodes))}
 	whole, place := wholeAxes, d.place
 	if options.Deterministic {
 		whole, place = routerAxes, d.placeByOutputs

@@ -31,7 +31,7 @@ func derive(t rapid.TB, g *graph.Builder, logits *graph.Node, options autotp.Opt
 func drawPlan(t *rapid.T, deterministic bool) (*graph.Graph, *autotp.Plan) {
 	g := graph.NewBuilder()
 	logits := testgraph.Random(g, rapid.Uint64().Draw(t, "seed"))
-	return derive(t, g, logits, autotp.Options{Ranks: rapid.IntRange(1, 9).Draw(t, "ranks"), Deterministic: deterministic})
+	return derive(t, g, logits, autotp.Options{Ranks: rapid.SampledFrom([]int{1, 2, 3, 4, 5, 7, 8, 9, 12}).Draw(t, "ranks"), Deterministic: deterministic})
 }
 
 func requireSameLogits(t rapid.TB, g *graph.Graph, plan *autotp.Plan, tolerance float64) {
@@ -110,6 +110,26 @@ func TestGraphsThatCannotBeCutAreRefused(t *testing.T) {
 	for ranks, want := range map[int]string{2: "axis shared is copied", 0: "0 ranks", autotp.MaxRanks + 1: "want 1 to"} {
 		if _, err := autotp.Derive(model, autotp.Options{Ranks: ranks}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%d ranks: got %v, want %q", ranks, err, want)
+		}
+	}
+}
+
+func TestExpertsAreDealtOutOnlyWhereSlicesAreThin(t *testing.T) {
+	// 8 of 128 experts of width 768. The last rank has these experts, and this share of each.
+	for options, want := range map[autotp.Options][2]autotp.Range{
+		{Ranks: 6}:                       {{From: 0, To: 128}, {From: 640, To: 768}},
+		{Ranks: 8}:                       {{From: 0, To: 128}, {From: 672, To: 768}},
+		{Ranks: 24}:                      {{From: 64, To: 128}, {From: 704, To: 768}},
+		{Ranks: 24, Deterministic: true}: {{From: 0, To: 128}, {From: 736, To: 768}},
+	} {
+		g, plain := graph.NewBuilder(), graph.LinearSpec{}
+		vocabulary, hidden, inner := g.Axis("vocabulary", 8), g.Axis("hidden", 4), g.Axis("inner", 768)
+		x := g.Embed("embed", vocabulary, hidden)
+		mixed := g.Experts("experts", x, g.Linear("router", x, g.Axis("experts", 128), plain), graph.Expert{}, graph.Experts{Inner: inner, TopK: 8})
+		_, plan := derive(t, g, g.Linear("head", mixed, vocabulary, plain), options)
+		action := plan.Actions[slices.IndexFunc(plan.Actions, func(a *autotp.Action) bool { return a.Node == mixed })]
+		if got := [2]autotp.Range{plan.Experts(action, options.Ranks-1), plan.Share(inner, options.Ranks-1)}; got != want {
+			t.Errorf("%+v: got %v, want %v", options, got, want)
 		}
 	}
 }

@@ -28,15 +28,29 @@ func (s Slice) RowCount() int {
 }
 
 // Slices returns what a rank reads for an action, in the order in which its operation declares the
-// tensors. Only rank 0 gets a bias that is added to a partial sum.
+// tensors. Only rank 0 gets a bias that is added to a partial sum. Of another team's experts, a rank has an
+// empty share of the inner axis.
 func (p *Plan) Slices(action *Action, rank int) []Slice {
 	if action.Kind != Compute {
 		return nil
 	}
 	var all []Slice
-	for _, tensor := range action.Node.Declare().Tensors {
+	declared := action.Node.Declare()
+	for _, tensor := range declared.Tensors {
 		if tensor.Use != graph.Addends || action.Placement != Partial || rank == 0 {
 			all = append(all, p.slice(tensor, action, rank))
+		}
+	}
+	if p.teams[declared.Over] > 1 {
+		held, each := p.Experts(action, rank), len(all)/declared.Router.Axis.Width()
+		for i, tensor := range declared.Tensors {
+			if expert := i / each; expert >= held.From && expert < held.To {
+				continue
+			} else if tensor.Outputs == declared.Over {
+				all[i].Rows = []Range{{}}
+			} else {
+				all[i].Columns = Range{}
+			}
 		}
 	}
 	return all

@@ -21,6 +21,10 @@ type Options struct {
 	Rounds int
 	// Peer is a llama-bench command line with its model. It runs in turn with cleave.
 	Peer []string
+	// ProjectThreads and ProjectBandwidth, in GB/s, ask for a projection for ranks that each have them.
+	// If only one is set, the other is what a rank has here.
+	ProjectThreads   int
+	ProjectBandwidth float64
 }
 
 // A Result has medians over the rounds. A share is a fraction of the limit measured in the same round.
@@ -48,7 +52,8 @@ type Result struct {
 	PrefillProfile map[string]float64 `json:"prefill_profile"`
 	DecodeProfile  map[string]float64 `json:"decode_profile"`
 
-	Peer *Comparison `json:"peer,omitempty"`
+	Peer      *Comparison `json:"peer,omitempty"`
+	Projected *Projection `json:"projected,omitempty"`
 }
 
 type round struct {
@@ -63,6 +68,9 @@ func Run(ctx context.Context, name string, load cleave.Options, o Options) (Resu
 	const mostTokens, mostBatch, mostRounds = 1 << 20, 256, 1000
 	if min(o.PromptTokens, o.NewTokens, o.BatchSize, o.Rounds) < 0 || max(o.PromptTokens, o.NewTokens) > mostTokens || o.BatchSize > mostBatch || o.Rounds > mostRounds {
 		return Result{}, fmt.Errorf("%w: a benchmark takes 1 to %d tokens, a batch of 1 to %d, and 1 to %d rounds", cleave.ErrInvalidOption, mostTokens, mostBatch, mostRounds)
+	}
+	if err := o.checkProjection(load); err != nil {
+		return Result{}, err
 	}
 	plan, err := cleave.PlanModel(ctx, name, load)
 	if err != nil {
@@ -79,7 +87,13 @@ func Run(ctx context.Context, name string, load cleave.Options, o Options) (Resu
 	if err != nil {
 		return Result{}, err
 	}
-	return summarize(model.Info(), plan, o, rounds), nil
+	result := summarize(model.Info(), plan, o, rounds)
+	if o.projects() {
+		if result.Projected, err = project(ctx, model, plan, o, result.BandwidthBytesPerS); err != nil {
+			return Result{}, err
+		}
+	}
+	return result, nil
 }
 
 func measure(ctx context.Context, model *cleave.Model, o Options) ([]round, error) {
@@ -95,14 +109,14 @@ func measure(ctx context.Context, model *cleave.Model, o Options) ([]round, erro
 
 	random := rand.New(rand.NewPCG(1, 1))
 	warmUp := Options{PromptTokens: min(o.PromptTokens, 256), NewTokens: 1, BatchSize: 1}
-	if _, _, err := runBatch(ctx, model, warmUp, random); err != nil {
+	if _, _, err := runBatch(ctx, model, warmUp, random, nil); err != nil {
 		return nil, err
 	}
 	rounds := make([]round, o.Rounds)
 	for i := range rounds {
 		r := &rounds[i]
 		r.peak = probes.peak()
-		if r.prefill, r.decode, err = runBatch(ctx, model, o, random); err != nil {
+		if r.prefill, r.decode, err = runBatch(ctx, model, o, random, nil); err != nil {
 			return nil, err
 		}
 		if r.bandwidth, err = probes.bandwidth(); err != nil {
@@ -139,12 +153,16 @@ func medianProfile(rounds []round, of func(round) phase) map[string]float64 {
 	return profile
 }
 
-func summarize(info cleave.Info, plan cleave.Plan, o Options, rounds []round) Result {
-	// Rank 0 counts its work, and each other rank's is in proportion to its weights.
-	allRanks := 0.0
-	for _, held := range plan.Ranks[:probedRanks(info)] {
-		allRanks += float64(held.WeightBytes) / float64(plan.Ranks[0].WeightBytes)
+// workOf some ranks is a multiple of rank 0's, which alone is counted. It goes by their weights.
+func workOf(ranks []cleave.RankPlan) (times float64) {
+	for _, held := range ranks {
+		times += float64(held.WeightBytes) / float64(ranks[0].WeightBytes)
 	}
+	return times
+}
+
+func summarize(info cleave.Info, plan cleave.Plan, o Options, rounds []round) Result {
+	allRanks := workOf(plan.Ranks[:probedRanks(info)])
 	result := Result{
 		DType: info.DType, Kernels: info.Kernels, Ranks: info.Ranks, Threads: info.Threads,
 		PromptTokens: o.PromptTokens, NewTokens: o.NewTokens, BatchSize: o.BatchSize,
@@ -152,7 +170,7 @@ func summarize(info cleave.Info, plan cleave.Plan, o Options, rounds []round) Re
 		DecodeTokensPerS:   median(rounds, func(r round) float64 { return r.decode.tokenRate() }),
 		BandwidthBytesPerS: median(rounds, func(r round) float64 { return r.bandwidth }),
 		DecodeBandwidthShare: median(rounds, func(r round) float64 {
-			return allRanks * r.decode.perSecond(float64(r.decode.to.bytesRead()-r.decode.from.bytesRead())) / r.bandwidth
+			return allRanks * r.decode.byteRate() / r.bandwidth
 		}),
 	}
 	if !onGPU(info) {

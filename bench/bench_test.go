@@ -68,7 +68,7 @@ func TestPhasesCountEverySequenceOfABatch(t *testing.T) {
 	}
 	defer model.Close()
 	for _, batch := range []int{1, 3} {
-		prefill, decode, err := runBatch(t.Context(), model, Options{PromptTokens: 20, NewTokens: 30, BatchSize: batch}, rand.New(rand.NewPCG(1, uint64(batch))))
+		prefill, decode, err := runBatch(t.Context(), model, Options{PromptTokens: 20, NewTokens: 30, BatchSize: batch}, rand.New(rand.NewPCG(1, uint64(batch))), nil)
 		if err != nil {
 			t.Fatal(err)
 		}

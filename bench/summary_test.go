@@ -30,10 +30,10 @@ func wantProfile(t *testing.T, got, want map[string]float64) {
 func madeUpPhase(seconds time.Duration) phase {
 	from := mark{time.Unix(9, 0), 7, cleave.Stats{
 		Operations: 50, WeightBytes: 60, CacheBytes: 70, Time: map[string]time.Duration{"products": time.Second},
-	}}
+	}, 0}
 	return phase{from, mark{from.at.Add(seconds * time.Second), 107, cleave.Stats{
 		Operations: 1050, WeightBytes: 360, CacheBytes: 170, Time: map[string]time.Duration{"products": 1500 * time.Millisecond},
-	}}}
+	}, 0}}
 }
 
 // Prefill runs at 100, 25 and 50 tokens/s, and at 0.25, 0.2 and 0.1 of the peak. Decode runs at

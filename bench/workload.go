@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -16,6 +17,14 @@ type mark struct {
 	at     time.Time
 	tokens int
 	stats  cleave.Stats
+	// busy is how long the average thread of a projection had spent in tasks.
+	busy time.Duration
+}
+
+// markNow goes by the projection's clock, if there is one.
+func markNow(model *cleave.Model, tokens int, projection *engine.Projection) mark {
+	p := cmp.Or(projection, &engine.Projection{})
+	return mark{time.Now().Add(p.Ahead), tokens, model.Stats(), p.Busy}
 }
 
 func (m mark) bytesRead() int64 { return m.stats.WeightBytes + m.stats.CacheBytes }
@@ -24,6 +33,7 @@ func (m mark) bytesRead() int64 { return m.stats.WeightBytes + m.stats.CacheByte
 type phase struct{ from, to mark }
 
 func (p phase) perSecond(amount float64) float64 { return amount / p.to.at.Sub(p.from.at).Seconds() }
+func (p phase) byteRate() float64                { return p.perSecond(float64(p.to.bytesRead() - p.from.bytesRead())) }
 func (p phase) tokenRate() float64               { return p.perSecond(float64(p.to.tokens - p.from.tokens)) }
 
 // profile is each kind of operation's share of the phase. What is left is the leader's own work.
@@ -38,9 +48,10 @@ func (p phase) profile() map[string]float64 {
 }
 
 // runBatch generates from random prompts. Prefill lasts until every sequence has its first token,
-// and decode from then until the first of them ends.
-func runBatch(ctx context.Context, model *cleave.Model, o Options, random *rand.Rand) (phase, phase, error) {
+// and decode from then until the first of them ends. The projection may be nil.
+func runBatch(ctx context.Context, model *cleave.Model, o Options, random *rand.Rand, projection *engine.Projection) (phase, phase, error) {
 	var prefill, decode phase
+	ctx = engine.WithProjection(ctx, projection)
 	// The first sequences already decode while the later ones are prefilled.
 	headStart := (o.BatchSize - 1) * (o.PromptTokens + o.BatchSize) / code.LeastTokens
 	if o.BatchSize > 1 {
@@ -57,14 +68,14 @@ func runBatch(ctx context.Context, model *cleave.Model, o Options, random *rand.
 	observe := func(first bool, output engine.Output) {
 		if tokens += len(output.IDs); first {
 			if started++; started == o.BatchSize {
-				decode.from = mark{time.Now(), tokens, model.Stats()}
+				decode.from = markNow(model, tokens, projection)
 			}
 		}
 		if output.Finish != "" && started == o.BatchSize && decode.to.at.IsZero() {
-			decode.to = mark{time.Now(), tokens, model.Stats()}
+			decode.to = markNow(model, tokens, projection)
 		}
 	}
-	prefill.from = mark{time.Now(), 0, model.Stats()}
+	prefill.from = markNow(model, 0, projection)
 	failures := make(chan error, o.BatchSize)
 	for _, prompt := range prompts {
 		first := true

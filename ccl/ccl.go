@@ -52,6 +52,8 @@ type Gather struct {
 	Rows, Stride int
 	// Widths has each rank's number of columns.
 	Widths []int
+	// ToFirst, if all ranks set it, says that only rank 0 has a To. That saves traffic between hosts.
+	ToFirst bool
 }
 
 // AllGather carries out g.
@@ -63,6 +65,9 @@ func (c *Comm) AllGather(g Gather) error {
 		if width < 0 {
 			return fmt.Errorf("all-gather on rank %d: rank %d has a width of %d", c.rank, rank, width)
 		}
+	}
+	if g.ToFirst && g.To != nil && c.rank != 0 {
+		return fmt.Errorf("all-gather on rank %d: only rank 0 gets the result", c.rank)
 	}
 	total := sum(g.Widths)
 	if g.Rows <= 0 || total == 0 {

@@ -60,16 +60,22 @@ func (t *tiers) allReduce(x []float32) error {
 func (t *tiers) allGather(g Gather) error {
 	total := t.measure(g.Widths)
 	hostWidth := t.hostWidths[t.own]
-	t.ofAll = slices.Grow(t.ofAll[:0], g.Rows*total)[:g.Rows*total]
+	// Where rank 0 is also the network's first, nobody else has to see the result.
+	toFirst := g.ToFirst && t.hosts[0][0] == 0
+	var all []float32
+	if !toFirst || t.own == 0 && t.network != nil {
+		t.ofAll = slices.Grow(t.ofAll[:0], g.Rows*total)[:g.Rows*total]
+		all = t.ofAll
+	}
 	if t.network != nil {
 		t.ofHost = slices.Grow(t.ofHost[:0], g.Rows*hostWidth)[:g.Rows*hostWidth]
 	}
 	err := t.local.AllGather(Gather{To: t.ofHost, From: g.From, Rows: g.Rows, Stride: g.Stride, Widths: t.localWidths})
 	if err == nil && t.network != nil {
-		err = t.relay(t.network.AllGather(Gather{To: t.ofAll, From: t.ofHost, Rows: g.Rows, Stride: hostWidth, Widths: t.hostWidths}))
+		err = t.relay(t.network.AllGather(Gather{To: all, From: t.ofHost, Rows: g.Rows, Stride: hostWidth, Widths: t.hostWidths, ToFirst: toFirst}))
 	}
-	if err == nil {
-		err = t.local.Broadcast(asBytes(t.ofAll), 0)
+	if err == nil && !toFirst {
+		err = t.local.Broadcast(asBytes(all), 0)
 	}
 	if err != nil || g.To == nil {
 		return err
@@ -78,7 +84,7 @@ func (t *tiers) allGather(g Gather) error {
 	column := 0
 	for _, ranks := range t.hosts {
 		for _, rank := range ranks {
-			copyColumns(g.To[t.starts[rank]:], total, t.ofAll[column:], total, g.Rows, g.Widths[rank])
+			copyColumns(g.To[t.starts[rank]:], total, all[column:], total, g.Rows, g.Widths[rank])
 			column += g.Widths[rank]
 		}
 	}

@@ -26,6 +26,8 @@ static struct {
 	int (*AllReduce)(void *from, void *to, size_t count, int type, int op, void *comm, void *stream);
 	int (*AllGather)(void *from, void *to, size_t count, int type, void *comm, void *stream);
 	int (*Broadcast)(void *from, void *to, size_t count, int type, int root, void *comm, void *stream);
+	int (*Send)(const void *from, size_t count, int type, int peer, void *comm, void *stream);
+	int (*Recv)(void *to, size_t count, int type, int peer, void *comm, void *stream);
 	int (*CommDestroy)(void *comm);
 	const char *(*GetErrorString)(int);
 } api;
@@ -57,7 +59,7 @@ const char *oneccl_load(const char *api_path, const char *core_path) {
 	if (set_terminate) earlier_terminate = set_terminate(on_terminate);
 #define FIND(name) (*(void **)&api.name = dlsym(library, "oneccl" #name))
 	if (FIND(GetVersion) && FIND(GetUniqueId) && FIND(CommInitRank) && FIND(AllReduce) && FIND(AllGather) &&
-	    FIND(Broadcast) && FIND(CommDestroy) && FIND(GetErrorString)) {
+	    FIND(Broadcast) && FIND(Send) && FIND(Recv) && FIND(CommDestroy) && FIND(GetErrorString)) {
 		return NULL;
 	}
 	return dlerror();
@@ -82,6 +84,16 @@ void oneccl_divert_output(bool mute) {
 	}
 }
 
+// Leaves the data as ONECCL_ALL_GATHER does, but on rank 0 alone.
+static int gather(oneccl_end *end) {
+	float *own = (float *)end->data, *all = own + end->count;
+	if (end->rank > 0) return api.Send(own, end->count, TYPE_FLOAT32, 0, end->comm, NULL);
+	memcpy(all, own, end->count * sizeof(float));
+	int result = 0;
+	for (int rank = 1; rank < end->size && !result; rank++) result = api.Recv(all + rank * end->count, end->count, TYPE_FLOAT32, rank, end->comm, NULL);
+	return result;
+}
+
 static int perform(oneccl_end *end) {
 	char *data = end->data;
 	switch (end->operation) {
@@ -90,6 +102,7 @@ static int perform(oneccl_end *end) {
 	case ONECCL_JOIN: return api.CommInitRank(&end->comm, end->size, *(unique_id *)data, end->rank);
 	case ONECCL_ALL_REDUCE: return api.AllReduce(data, data, end->count, TYPE_FLOAT32, OP_SUM, end->comm, NULL);
 	case ONECCL_ALL_GATHER: return api.AllGather(data, (float *)data + end->count, end->count, TYPE_FLOAT32, end->comm, NULL);
+	case ONECCL_GATHER: return gather(end);
 	case ONECCL_BROADCAST: return api.Broadcast(data, data, end->count, TYPE_UINT8, end->root, end->comm, NULL);
 	case ONECCL_LEAVE: return end->comm ? api.CommDestroy(end->comm) : 0;
 	}

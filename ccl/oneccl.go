@@ -190,7 +190,11 @@ func (o *oneCCL) allGather(g Gather) error {
 	own, part := g.Widths[o.end.rank], g.Rows*slices.Max(g.Widths)
 	staged := o.stageFloats((1 + o.size) * part)
 	copyColumns(staged, own, g.From, g.Stride, g.Rows, own)
-	if err := o.call(C.ONECCL_ALL_GATHER, part, 0); err != nil || g.To == nil {
+	operation := C.oneccl_operation(C.ONECCL_ALL_GATHER)
+	if g.ToFirst {
+		operation = C.ONECCL_GATHER
+	}
+	if err := o.call(operation, part, 0); err != nil || g.To == nil {
 		return err
 	}
 	column, total := 0, sum(g.Widths)

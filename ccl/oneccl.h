@@ -15,6 +15,7 @@ typedef enum {
 	ONECCL_JOIN,
 	ONECCL_ALL_REDUCE,
 	ONECCL_ALL_GATHER,
+	ONECCL_GATHER, // to rank 0
 	ONECCL_BROADCAST,
 	ONECCL_LEAVE,
 } oneccl_operation;

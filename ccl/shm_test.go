@@ -91,7 +91,7 @@ func allGather(c *ccl.Comm, round, n int, shared *rand.Rand) error {
 	for i := range g.Rows * own {
 		g.From[i/own*g.Stride+i%own] = value(round, c.Rank(), i)
 	}
-	if (round+c.Rank())%5 > 0 {
+	if g.ToFirst = shared.IntN(3) == 0; g.ToFirst && c.Rank() == 0 || !g.ToFirst && (round+c.Rank())%5 > 0 {
 		g.To = make([]float32, g.Rows*total)
 	}
 	if err := c.AllGather(g); err != nil || g.To == nil {

@@ -1,65 +1,84 @@
-// Causal attention over a paged cache. A task takes the query heads of one KV head, for the tokens
-// of one span, a page at a time with a running softmax. Pages lie on absolute positions, so a
-// token's result does not depend on how its sequence was split into steps.
+// Causal attention over a paged cache. The query heads of one KV head go through its pages together,
+// with a running softmax that starts anew at each split. Pages and splits lie on absolute positions and
+// are merged in order, so a token's result depends neither on its step nor on who took which keys.
 #include <limits.h>
 #include <string.h>
 
 #include "ops.h"
 
-enum { MAX_HEAD_SIZE = 512, BLOCK_ROWS = 96, F16_MAX = 65504 };
+enum { MAX_HEAD_SIZE = 512, MAX_PARTIAL = MAX_HEAD_SIZE + 16, BLOCK_ROWS = 96, F16_MAX = 65504 };
 
+// An item of one layer, and the thread that works on it.
 typedef struct {
-	const ck_kernels *kernels;
 	const ck_attention *a;
-	char *cache;
-	const ck_span *spans;
-	const int32_t *pages;
-	const float *slopes, *q, *k, *v;
-	float *y;
-	int slices;
+	const ck_attention_plan *plan;
+	const ck_attention_item *item;
+	const ck_thread *self;
 	size_t element, key_bytes, head_bytes;
 } attention;
 
 // The queries that share the passes over the pages. A row is one head of one token.
 typedef struct {
-	float queries[BLOCK_ROWS * MAX_HEAD_SIZE], out[BLOCK_ROWS * MAX_HEAD_SIZE];
+	float queries[BLOCK_ROWS * MAX_HEAD_SIZE], partials[BLOCK_ROWS * MAX_PARTIAL], totals[BLOCK_ROWS * MAX_PARTIAL];
 	float scores[CK_MAX_TILE_ROWS * CK_PANEL];
 	ck_softmax_row state[BLOCK_ROWS];
 } block;
 
 _Static_assert(sizeof(block) <= CK_SCRATCH_BYTES, "a block must fit a thread's scratch");
 
-static char *keys_of(const attention *j, const ck_span *span, int page, int kv_head) {
-	return j->cache + j->pages[span->pages + page] * j->a->page_bytes + kv_head * j->head_bytes;
+static const ck_attention_plan *plan_of(const ck_phase *phase, const ck_step *step) {
+	return &step->plans[((const ck_attention *)phase->job)->plan];
 }
 
-static void store_task(const void *job, int index, char *scratch) {
-	const attention *j = job;
+static attention item_of(const ck_phase *phase, const ck_thread *self, int index) {
+	const ck_attention *a = phase->job;
+	const ck_attention_plan *plan = plan_of(phase, self->step);
+	const size_t element = a->format == CK_F32 ? 4 : 2;
+	return (attention){a, plan, &plan->items[index], self, element, a->head_size * CK_PANEL * element, (a->head_size + a->padded_head_size) * CK_PANEL * element};
+}
+
+static char *keys_of(const attention *j, int page) {
+	return j->plan->cache + j->plan->pages[j->item->pages + page] * j->plan->page_bytes + j->a->page_offset + j->item->kv_head * j->head_bytes;
+}
+
+static void store(const attention *j) {
 	const ck_attention *a = j->a;
-	const ck_span *span = &j->spans[index / a->kv_heads];
-	const int kv_head = index % a->kv_heads, size = a->head_size;
-	for (int i = 0; i < span->count; i++) {
-		const int position = span->position + i, slot = position % CK_PANEL;
-		const float *key = j->k + (size_t)(span->row + i) * a->k_stride + kv_head * size;
-		const float *value = j->v + (size_t)(span->row + i) * a->v_stride + kv_head * size;
-		char *keys = keys_of(j, span, position / CK_PANEL, kv_head);
+	const int size = a->head_size;
+	for (int i = 0; i < j->item->count; i++) {
+		const int position = j->item->position + i, slot = position % CK_PANEL;
+		const float *key = ck_row(a->keys, j->self, j->item->row + i) + j->item->kv_head * size;
+		const float *value = ck_row(a->values, j->self, j->item->row + i) + j->item->kv_head * size;
+		char *keys = keys_of(j, position / CK_PANEL);
 		char *values = keys + j->key_bytes + slot * a->padded_head_size * j->element;
 		if (a->format == CK_F32) {
 			for (int d = 0; d < size; d++) ((float *)keys)[d * CK_PANEL + slot] = key[d];
 			memcpy(values, value, size * sizeof(float));
 		} else {
-			j->kernels->to_f16(scratch, key, size, F16_MAX);
-			for (int d = 0; d < size; d++) ((uint16_t *)keys)[d * CK_PANEL + slot] = ((uint16_t *)scratch)[d];
-			j->kernels->to_f16(values, value, size, F16_MAX);
+			uint16_t halves[MAX_HEAD_SIZE];
+			a->k->to_f16(halves, key, size, F16_MAX);
+			for (int d = 0; d < size; d++) ((uint16_t *)keys)[d * CK_PANEL + slot] = halves[d];
+			a->k->to_f16(values, value, size, F16_MAX);
 		}
 	}
 }
 
+static void share_items(const ck_phase *phase, const ck_thread *self, int owner, ck_share *share) {
+	*share = ck_even_share(plan_of(phase, self->step)->count, owner, self->count);
+}
+
+static void store_task(const ck_phase *phase, ck_thread *self, int index, int from, int to) {
+	(void)from, (void)to;
+	const attention j = item_of(phase, self, index);
+	store(&j);
+}
+
+const ck_work ck_storing = {.share = share_items, .task = store_task};
+
 // Runs t over `width` outputs, in wide strips and then in single vectors.
 static void run_strips(const attention *j, ck_tile t, int rows, int width) {
-	const ck_tiles *tiles = &j->kernels->tiles[j->a->format];
+	const ck_tiles *tiles = &j->a->k->tiles[j->a->format];
 	for (int done = 0; done < width;) {
-		if (width - done < tiles->width[rows]) tiles = &j->kernels->narrow_tiles[j->a->format];
+		if (width - done < tiles->width[rows]) tiles = &j->a->k->narrow_tiles[j->a->format];
 		const int strip = tiles->width[rows];
 		tiles->run[rows](&t);
 		t.w += strip * j->element;
@@ -70,20 +89,28 @@ static void run_strips(const attention *j, ck_tile t, int rows, int width) {
 	}
 }
 
-static void attend_block(const attention *j, block *b, const ck_span *span, int kv_head, int rows) {
+static void clear_partials(float *partials, int count, int width) {
+	memset(partials, 0, count * ck_partial_floats(width) * sizeof(float));
+	for (int i = 0; i < count; i++) partials[i * ck_partial_floats(width) + width] = CK_NO_SCORE;
+}
+
+// Sets a partial result for each row of a block.
+static void attend_split(const attention *j, block *b, int rows, int split, float *partials) {
 	static const float zeros[CK_PANEL];
 	const ck_attention *a = j->a;
-	const int width = a->padded_head_size, tiles = ck_ceil_div(rows, j->kernels->tiles[a->format].max_rows);
-	const ck_softmax softmax = {a->scale, a->soft_cap, a->window ? a->window : INT_MAX, a->coarse_slopes, width};
-	const int last_page = b->state[rows - 1].position / CK_PANEL;
-	for (int page = ck_max(0, b->state[0].position + 1 - softmax.window) / CK_PANEL; page <= last_page; page++) {
-		const char *keys = keys_of(j, span, page, kv_head), *next = keys_of(j, span, ck_min(page + 1, last_page), kv_head);
+	const int width = a->padded_head_size, stride = ck_partial_floats(width), tiles = ck_ceil_div(rows, a->k->tiles[a->format].max_rows);
+	const ck_softmax softmax = {a->scale, a->soft_cap, a->window ? a->window : INT_MAX, a->coarse_slopes, width, stride};
+	const int first_page = ck_max(split * CK_SPLIT, b->state[0].position + 1 - softmax.window) / CK_PANEL, last_page = b->state[rows - 1].position / CK_PANEL;
+	memset(partials, 0, rows * stride * sizeof(float));
+	for (ck_softmax_row *row = b->state; row < b->state + rows; row++) *row = (ck_softmax_row){.max = CK_NO_SCORE, .slope = row->slope, .position = row->position};
+	for (int page = first_page; page <= last_page && page * CK_PANEL < (split + 1) * CK_SPLIT; page++) {
+		const char *keys = keys_of(j, page), *next = keys_of(j, ck_min(page + 1, last_page));
 		const int first_key = page * CK_PANEL;
 		for (int tile = 0, row = 0, count; tile < tiles; tile++, row += count) {
 			count = (rows + tile) / tiles;
 			const int visible = ck_min(CK_PANEL, b->state[row + count - 1].position + 1 - first_key);
 			if (visible <= 0) continue;
-			float *out = b->out + row * width;
+			float *out = partials + row * stride;
 			ck_tile t = {
 				.w = keys, .w_stride = CK_PANEL * j->element, .rungs = a->head_size,
 				.x = (char *)(b->queries + row * width), .x_stride = width * sizeof(float),
@@ -91,57 +118,120 @@ static void attend_block(const attention *j, block *b, const ck_span *span, int 
 				.ahead = next + j->key_bytes * tile / tiles, .ahead_stride = ck_ceil_div(CK_LINE, tiles),
 			};
 			run_strips(j, t, count, CK_PANEL);
-			j->kernels->softmax(&softmax, b->state + row, b->scores, out, count, first_key);
+			a->k->softmax(&softmax, b->state + row, b->scores, out, count, first_key);
 			// Later slots hold stale values, which even a zero weight must not touch.
 			t = (ck_tile){
 				.w = keys + j->key_bytes, .w_stride = width * j->element, .rungs = visible,
 				.x = (char *)b->scores, .x_stride = CK_PANEL * sizeof(float),
-				.init = out, .init_stride = width, .y = out, .y_stride = width,
+				.init = out, .init_stride = stride, .y = out, .y_stride = stride,
 				.ahead = next + j->key_bytes + (j->head_bytes - j->key_bytes) * tile / tiles, .ahead_stride = t.ahead_stride,
 			};
 			run_strips(j, t, count, width);
 		}
 	}
-}
-
-static void attend_task(const void *job, int index, char *scratch) {
-	const attention *j = job;
-	const ck_attention *a = j->a;
-	block *b = (block *)scratch;
-	const int slice = index % j->slices, kv_head = index / j->slices / a->spans;
-	const ck_span *span = &j->spans[index / j->slices % a->spans];
-
-	// This rank may hold only some of the KV head's query heads.
-	const int group_start = (a->first_head / a->group + kv_head) * a->group - a->first_head;
-	const int first_head = ck_max(group_start, 0), heads = ck_min(group_start + a->group, a->heads) - first_head;
-	const int all = span->count * heads, end = all * (slice + 1) / j->slices, size = a->head_size, width = a->padded_head_size;
-
-	for (int first = all * slice / j->slices; first < end; first += BLOCK_ROWS) {
-		const int rows = ck_min(BLOCK_ROWS, end - first);
-		for (int r = 0; r < rows; r++) {
-			int token = (first + r) / heads, head = first_head + (first + r) % heads;
-			memcpy(b->queries + r * width, j->q + (size_t)(span->row + token) * a->q_stride + head * size, size * sizeof(float));
-			b->state[r] = (ck_softmax_row){.max = -1e30f, .slope = j->slopes ? j->slopes[head] : 0, .position = span->position + token};
-		}
-		memset(b->out, 0, rows * width * sizeof(float));
-		attend_block(j, b, span, kv_head, rows);
-		for (int r = 0; r < rows; r++) {
-			int token = (first + r) / heads, head = first_head + (first + r) % heads;
-			float sums[2];
-			j->kernels->moments(sums, b->state[r].sums, 16, 0);
-			j->kernels->add_scaled(j->y + (size_t)(span->row + token) * a->y_stride + head * size, NULL, b->out + r * width, size, 1 / sums[0]);
-		}
+	for (int r = 0; r < rows; r++) {
+		float sums[2];
+		a->k->moments(sums, b->state[r].sums, 16, 0);
+		partials[r * stride + width] = b->state[r].max, partials[r * stride + width + 1] = sums[0];
 	}
 }
 
-void ck_attend(ck_pool *pool, const ck_kernels *kernels, const ck_attention *a, void *cache, const ck_span *spans,
-               const int32_t *pages, const float *slopes, float *y, const float *q, const float *k, const float *v) {
-	attention j = {.kernels = kernels, .a = a, .cache = cache, .spans = spans, .pages = pages, .slopes = slopes, .q = q, .k = k, .v = v, .y = y};
-	const int tasks = a->spans * a->kv_heads;
-	j.slices = ck_ceil_div(ck_pool_threads(pool), tasks);
-	j.element = a->format == CK_F32 ? 4 : 2;
-	j.key_bytes = a->head_size * CK_PANEL * j.element;
-	j.head_bytes = j.key_bytes + a->padded_head_size * CK_PANEL * j.element;
-	ck_pool_run_rows(pool, store_task, &j, tasks, 16 * spans[0].count * a->head_size);
-	ck_pool_run(pool, attend_task, &j, tasks * j.slices);
+// Returns where an item's query lies in some rows of heads.
+static float *head_of(const attention *j, ck_rows rows, int query) {
+	return ck_row(rows, j->self, j->item->row + query / j->item->heads) + (j->item->first_head + query % j->item->heads) * j->a->head_size;
 }
+
+static void write_result(const attention *j, int query, const float *total) {
+	j->a->k->add_scaled(head_of(j, j->a->y, query), NULL, total, j->a->head_size, 1 / total[j->a->padded_head_size + 1]);
+}
+
+// An item's partial results are by split and then by query.
+static float *partial_of(const attention *j, int split, int query) {
+	const size_t index = j->item->partials + (size_t)split * j->item->count * j->item->heads + query;
+	return (float *)j->self->step->partials + index * ck_partial_floats(j->a->padded_head_size);
+}
+
+// Takes some of an item's queries through some of its splits.
+static void attend(const attention *j, int first_query, int end_query, int first_split, int end_split) {
+	const ck_attention *a = j->a;
+	const ck_attention_item *item = j->item;
+	const int width = a->padded_head_size, stride = ck_partial_floats(width);
+	block *b = (block *)j->self->scratch;
+	// The tiles prefetch each page but the first.
+	const char *page = keys_of(j, ck_max((item->first_split + first_split) * CK_SPLIT, a->window ? item->position + 1 - a->window : 0) / CK_PANEL);
+	for (size_t at = 0; at < j->head_bytes; at += CK_LINE) __builtin_prefetch(page + at);
+	for (int first = first_query; first < end_query; first += BLOCK_ROWS) {
+		const int rows = ck_min(BLOCK_ROWS, end_query - first);
+		for (int r = 0; r < rows; r++) {
+			memcpy(b->queries + r * width, head_of(j, a->q, first + r), a->head_size * sizeof(float));
+			b->state[r].slope = a->slopes ? a->slopes[item->first_head + (first + r) % item->heads] : 0;
+			b->state[r].position = item->position + (first + r) / item->heads;
+		}
+		if (item->shares_keys) {
+			for (int split = first_split; split < end_split; split++) attend_split(j, b, rows, item->first_split + split, partial_of(j, split, first));
+			continue;
+		}
+		clear_partials(b->totals, rows, width);
+		for (int split = first_split; split < end_split; split++) {
+			attend_split(j, b, rows, item->first_split + split, b->partials);
+			for (int r = 0; r < rows; r++) a->k->merge(b->totals + r * stride, b->partials + r * stride, width);
+		}
+		for (int r = 0; r < rows; r++) write_result(j, first + r, b->totals + r * stride);
+	}
+}
+
+// Returns the place at which so much of the cost lies behind, in items times CK_WHOLE.
+static int64_t place_of(const ck_attention_plan *plan, int64_t cost) {
+	int low = 0;
+	for (int high = plan->count; low < high;) {
+		const int middle = (low + high) / 2;
+		if (plan->items[middle + 1].cost_before <= cost) low = middle + 1;
+		else high = middle;
+	}
+	const ck_attention_item *item = &plan->items[low];
+	return (int64_t)low * CK_WHOLE + (low == plan->count ? 0 : (cost - item->cost_before) * CK_WHOLE / (item[1].cost_before - item->cost_before));
+}
+
+static void share_cost(const ck_phase *phase, const ck_thread *self, int owner, ck_share *share) {
+	const ck_attention_plan *plan = plan_of(phase, self->step);
+	const int64_t cost = plan->items[plan->count].cost_before;
+	*share = ck_share_between(place_of(plan, cost * owner / self->count), place_of(plan, cost * (owner + 1) / self->count));
+}
+
+// An item is cut by its splits if threads share its keys, and otherwise by its tokens.
+static void attend_task(const ck_phase *phase, ck_thread *self, int index, int from, int to) {
+	const attention j = item_of(phase, self, index);
+	const ck_attention_item *item = j.item;
+	const int slices = item->slices, queries = item->count * item->heads;
+	const int parts = item->shares_keys ? (item->splits - 1) * slices + 1 : item->count, first = ck_cut(from, parts), end = ck_cut(to, parts);
+	if (first == end) return;
+	if (j.a->lone && end == parts) store(&j);
+	if (!item->shares_keys) attend(&j, first * item->heads, end * item->heads, 0, item->splits);
+	else if (slices == 1) attend(&j, 0, queries, first, end);
+	for (int part = first; slices > 1 && part < end; part++) {
+		const int split = part / slices, cuts = split < item->splits - 1 ? slices : 1;
+		attend(&j, queries * (part % slices) / cuts, queries * (part % slices + 1) / cuts, split, split + 1);
+	}
+}
+
+static void count_cost(const ck_phase *phase, const ck_thread *self, ck_cost *cost) { cost->cache_bytes += plan_of(phase, self->step)->cache_bytes; }
+
+const ck_work ck_attending = {.share = share_cost, .task = attend_task, .cost = count_cost};
+
+static int queries_to_merge(const ck_attention_plan *plan) { return plan->items[plan->count].merged; }
+static int nothing_to_merge(const ck_phase *phase, const ck_step *step) { return queries_to_merge(plan_of(phase, step)) == 0; }
+
+static void merge_task(const ck_phase *phase, ck_thread *self, int index, int from, int to) {
+	(void)from, (void)to;
+	const ck_share share = ck_even_share(queries_to_merge(plan_of(phase, self->step)), index, self->count);
+	attention j = item_of(phase, self, 0);
+	float *total = (float *)self->scratch;
+	for (int query = share.first; query < share.end; query++) {
+		while (j.item[1].merged <= query) j.item++;
+		clear_partials(total, 1, j.a->padded_head_size);
+		for (int split = 0; split < j.item->splits; split++) j.a->k->merge(total, partial_of(&j, split, query - j.item->merged), j.a->padded_head_size);
+		write_result(&j, query - j.item->merged, total);
+	}
+}
+
+const ck_work ck_merging = {.task = merge_task, .idle = nothing_to_merge};

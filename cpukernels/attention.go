@@ -1,13 +1,7 @@
 package cpukernels
 
-/*
-#cgo noescape ck_attend
-#cgo nocallback ck_attend
-#include "ops.h"
-*/
+// #include "ops.h"
 import "C"
-
-import "unsafe"
 
 // PageTokens is the number of tokens in a page of the KV cache.
 const PageTokens = C.CK_PANEL
@@ -29,7 +23,7 @@ type Attention struct {
 	Window int
 }
 
-// A Span is consecutive tokens of one sequence, and a unit of work for a thread.
+// A Span is consecutive tokens of one sequence.
 type Span struct {
 	// Row is the first token's row among the activations, and Position its place in the sequence.
 	Row, Count, Position int32
@@ -70,26 +64,48 @@ func (a *Attention) PageBytes() int {
 // This layer's part of page i starts at cache[i*pageStride]. The numbers of pages that a window has
 // passed are not read.
 func (p *Pool) Attend(y, q, k, v Rows, a *Attention, cache []byte, pageStride int, batch Batch) {
-	if y.empty() || len(batch.Spans) == 0 {
+	for _, s := range batch.Spans {
+		require(int(s.Row+s.Count) <= y.Count, "a span lies outside the batch")
+	}
+	kv := Rows{Width: a.kvHeads() * a.HeadSize}
+	step := Step{Tokens: y.Count, Spans: batch.Spans, Caches: []Cache{{cache, pageStride, batch.Pages}}}
+	if heads := (Rows{Width: a.Heads * a.HeadSize}); y.Width > 0 {
+		p.once(step, func(r *Routine) { r.Attend(y.like(heads), q.like(heads), k.like(kv), v.like(kv), a, 0, 0) })
+	}
+}
+
+// A Cache is pages that lie PageBytes apart, and the page numbers to which a step's spans point.
+type Cache struct {
+	Memory    []byte
+	PageBytes int
+	Pages     []int32
+}
+
+// Attend has its part of each page of one of the step's caches from an offset on.
+func (r *Routine) Attend(y, q, k, v Rows, a *Attention, cache, offset int) {
+	if a.Heads == 0 {
 		return
 	}
 	require(a.HeadSize <= 512 && (len(a.Slopes) == 0 || len(a.Slopes) == a.Heads), "impossible attention")
-	room := len(cache) - a.PageBytes()
-	for _, s := range batch.Spans {
-		end := int(s.Pages) + ceilDiv(int(s.Position+s.Count), PageTokens)
-		require(min(s.Row, s.Count-1, s.Position, s.Pages) >= 0 && int(s.Row+s.Count) <= y.Count && end <= len(batch.Pages), "a span lies outside the batch")
-		for _, page := range batch.Pages[int(s.Pages)+a.firstKey(int(s.Position))/PageTokens : end] {
-			require(page >= 0 && int(page)*pageStride <= room, "a page lies outside the cache")
-		}
-	}
-	c := C.ck_attention{
-		format: C.int(a.Format), head_size: C.int(a.HeadSize), padded_head_size: C.int(a.PaddedHeadSize()),
-		first_head: C.int(a.FirstHead), heads: C.int(a.Heads), group: C.int(a.Group), kv_heads: C.int(a.kvHeads()),
-		window: C.int(a.Window), coarse_slopes: flag(a.CoarseSlopes), scale: C.float(a.Scale), soft_cap: C.float(a.SoftCap),
-		page_bytes: C.size_t(pageStride), spans: C.int(len(batch.Spans)),
-		q_stride: C.int(q.Stride), k_stride: C.int(k.Stride), v_stride: C.int(v.Stride), y_stride: C.int(y.Stride),
-	}
 	width, kvWidth := a.Heads*a.HeadSize, a.kvHeads()*a.HeadSize
-	C.ck_attend(p.threads, p.kernels, &c, unsafe.Pointer(&cache[0]), (*C.ck_span)(unsafe.Pointer(&batch.Spans[0])),
-		ints(batch.Pages), floats(a.Slopes), y.first(y.Count, width), q.first(y.Count, width), k.first(y.Count, kvWidth), v.first(y.Count, kvWidth))
+	require(y.Width == width && q.Width == width && k.Width == kvWidth && v.Width == kvWidth, "the rows do not fit the heads")
+	job := C.ck_attention{
+		k: r.pool.kernels, plan: C.int(r.planFor(a, cache, offset)), page_offset: C.size_t(offset), lone: flag(r.lone),
+		format: C.int(a.Format), head_size: C.int(a.HeadSize), padded_head_size: C.int(a.PaddedHeadSize()),
+		window: C.int(a.Window), coarse_slopes: flag(a.CoarseSlopes), scale: C.float(a.Scale), soft_cap: C.float(a.SoftCap),
+		slopes: (*C.float)(pinned(&r.pinner, a.Slopes)),
+	}
+	attending := r.begin(&C.ck_attending)
+	storing := attending
+	if !r.lone {
+		storing = r.begin(&C.ck_storing)
+	}
+	if job.keys, job.values = storing.reads(k), storing.reads(v); !r.lone {
+		add(storing, job)
+	}
+	job.q, job.y = attending.reads(q), attending.writes(y)
+	add(attending, job)
+	r.fence = C.CK_THREADS
+	add(r.begin(&C.ck_merging), job)
+	r.fence = C.CK_THREADS
 }

@@ -23,6 +23,7 @@ INLINE float lane_max(vf v) {
 	return larger(v, _mm256_permute_ps(v, 0xb1))[0];
 }
 
+INLINE uint64_t lane_bits(vi mask) { return _mm256_movemask_ps((vf)mask); }
 INLINE __m128i low_half(__m256i v) { return _mm256_castsi256_si128(v); }
 INLINE __m128i high_half(__m256i v) { return _mm256_extracti128_si256(v, 1); }
 INLINE vu widen_halves(vhalf h) { return (vu)_mm256_cvtepu16_epi32((__m128i)h); }

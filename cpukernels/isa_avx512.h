@@ -12,6 +12,7 @@ INLINE vf larger(vf a, vf b) { return _mm512_max_ps(a, b); }
 INLINE vf smaller(vf a, vf b) { return _mm512_min_ps(a, b); }
 INLINE float lane_sum(vf v) { return _mm512_reduce_add_ps(v); }
 INLINE float lane_max(vf v) { return _mm512_reduce_max_ps(v); }
+INLINE uint64_t lane_bits(vi mask) { return _mm512_movepi32_mask((__m512i)mask); }
 INLINE vu widen_halves(vhalf h) { return (vu)_mm512_cvtepu16_epi32((__m256i)h); }
 INLINE vhalf narrow_to_halves(vu v) { return (vhalf)_mm512_cvtepi32_epi16((__m512i)v); }
 INLINE vu load_bytes(const uint8_t *p) { return (vu)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)p)); }

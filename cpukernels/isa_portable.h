@@ -25,6 +25,7 @@ INLINE float lane_max(vf v) {
 	return v[0] > v[1] ? v[0] : v[1];
 }
 
+INLINE uint64_t lane_bits(vi mask) { return (mask[0] & 1) | (mask[1] & 2) | (mask[2] & 4) | (mask[3] & 8); }
 INLINE vu widen_halves(vhalf h) { return __builtin_convertvector(h, vu); }
 INLINE vhalf narrow_to_halves(vu v) { return __builtin_convertvector(v, vhalf); }
 INLINE vu load_bytes(const uint8_t *p) { return (vu){p[0], p[1], p[2], p[3]}; }

@@ -1,5 +1,5 @@
 // The table of primitives that each instruction set fills. The drivers (matmul.c, attention.c,
-// pack.c, rows.c) hold the loops and the threading, and reach vector code only through it.
+// pack.c and others) hold the loops and the threading, and reach vector code only through it.
 #ifndef CK_KERNELS_H
 #define CK_KERNELS_H
 
@@ -20,6 +20,7 @@ enum { CK_F32, CK_F16, CK_BF16, CK_INT8, CK_INT4, CK_BF12, CK_FORMATS };
 
 enum {
 	CK_PANEL = 64,
+	CK_STRIP = 16, // the fewest outputs of a task
 	CK_LINE = 64,
 	CK_MAX_TILE_ROWS = 6,
 	CK_F32_RUN = 32, // rungs that an F32 tile sums before adding them to the total
@@ -85,6 +86,9 @@ typedef struct {
 	int width[CK_MAX_TILE_ROWS + 1];
 } ck_tiles;
 
+// Below every score, and finite so that its difference from itself is 0.
+#define CK_NO_SCORE (-1e30f)
+
 // The running softmax of one query, and what turns its raw scores into logits.
 typedef struct {
 	float sums[16]; // by lane
@@ -96,12 +100,21 @@ typedef struct {
 typedef struct {
 	float scale, soft_cap;
 	int window, coarse_slopes;
-	int width; // of the output rows
+	int width, stride; // of the output rows
 } ck_softmax;
+
+// How many scores lie above a number and how many equal it, and the weight of those above.
+typedef struct {
+	int above, equal;
+	double weight_above;
+} ck_tally;
 
 typedef struct {
 	ck_tiles tiles[CK_FORMATS];
 	ck_tiles narrow_tiles[CK_F16 + 1]; // one vector wide, for the tail of a head
+	ck_tile_fn *strips[CK_FORMATS];    // for one row and CK_STRIP outputs; BF12 has none
+	// The time to multiply a weight by one row, where that of a bit from memory is 8. It only deals work out.
+	int row_costs[CK_FORMATS];
 
 	void (*from_f16)(float *y, const void *x, int n);
 	void (*from_bf16)(float *y, const void *x, int n);
@@ -111,6 +124,8 @@ typedef struct {
 
 	// Turns 64 scores a row into weights, for the keys from first_key on, and rescales out.
 	void (*softmax)(const ck_softmax *, ck_softmax_row *state, float *scores, float *out, int rows, int first_key);
+	// Adds a partial result of attention to a total. Each is `width` floats, the largest score and the sum of the weights.
+	void (*merge)(float *total, const float *partial, int width);
 	void (*moments)(float sums[2], const float *x, int n, float center);
 	void (*normalize)(float *y, const float *x, int n, float mean, float scale, const float *weight, const float *bias);
 	void (*rotate)(float *y, const float *x, const float *cos_sin, int pairs, int interleaved);
@@ -120,6 +135,11 @@ typedef struct {
 	float (*max)(const float *x, int n);
 	float (*sum_abs)(const float *x, int n);
 	float (*sum_exp)(const float *x, int n, float minus);
+	void (*weigh)(float *y, const float *x, int n, float minus, float by); // y = exp((x - minus) · by)
+	ck_tally (*tally)(const float *scores, const float *weights, int n, float pivot); // weights may be NULL
+	// Lists the indices of the scores that lie strictly between two numbers, and returns how many there are.
+	// A high of NaN is no limit.
+	int (*list_between)(int32_t *indices, const float *scores, int n, float low, float high);
 
 	// Packing. `columns` is [inputs][64] floats.
 	int (*all_finite)(const float *x, int n);

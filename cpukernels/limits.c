@@ -13,8 +13,8 @@ typedef struct {
 	atomic_uint checksum;
 } reading;
 
-static void read_task(const void *job, int index, char *scratch) {
-	(void)scratch;
+static void read_task(const void *job, int index, const ck_thread *self) {
+	(void)self;
 	reading *j = (reading *)job;
 	char *piece = j->data + (size_t)index * PIECE;
 	if (j->fill) memset(piece, index | 1, PIECE);
@@ -32,14 +32,14 @@ typedef struct {
 	atomic_llong operations;
 } computing;
 
-static void peak_task(const void *job, int index, char *scratch) {
-	(void)index, (void)scratch;
+static void peak_task(const void *job, int index, const ck_thread *self) {
+	(void)index, (void)self;
 	computing *j = (computing *)job;
 	j->operations += (long long)j->peak(j->rounds);
 }
 
-double ck_peak(ck_pool *pool, const ck_kernels *k, int input, long rounds) {
+double ck_peak(ck_pool *pool, const ck_kernels *k, int input, long rounds, int threads) {
 	computing j = {k->peak[input], rounds, 0};
-	ck_pool_run(pool, peak_task, &j, PEAK_TASKS_PER_THREAD * ck_pool_threads(pool));
+	ck_pool_run(pool, peak_task, &j, PEAK_TASKS_PER_THREAD * threads);
 	return j.operations;
 }

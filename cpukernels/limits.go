@@ -34,7 +34,7 @@ func (b *Probe) Read() (bytes int64) {
 // format, in registers alone. It returns the number of multiplications and additions done.
 func (b *Probe) Compute(format Format) (operations float64) {
 	const rounds = 400_000
-	return float64(C.ck_peak(b.pool.threads, b.pool.kernels, b.pool.kernels.tiles[format].input, rounds))
+	return float64(C.ck_peak(b.pool.threads, b.pool.kernels, b.pool.kernels.tiles[format].input, rounds, C.int(b.pool.threadCount)))
 }
 
 // Close returns the probe's memory.

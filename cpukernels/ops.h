@@ -1,31 +1,10 @@
-// The operations that Go calls. Each runs on a pool's threads and allocates nothing.
+// The operations that Go calls or puts into phases. None allocates anything.
 #ifndef CK_OPS_H
 #define CK_OPS_H
 
-#include "kernels.h"
+#include "pool.h"
 
-// pool.c
-
-enum { CK_SCRATCH_BYTES = 512 << 10 };
-
-typedef struct ck_pool ck_pool;
-typedef void ck_task(const void *job, int index, char *scratch);
-
-// The calling thread counts as the first of `threads`. cpus is NULL or has one entry a thread.
-ck_pool *ck_pool_start(int threads, const int *cpus, long spin_ns);
-void ck_pool_stop(ck_pool *);
-int ck_pool_threads(const ck_pool *);
-void ck_pool_run(ck_pool *, ck_task *, const void *job, int count);
-
-// Rows of floats; stride counts floats.
-typedef struct {
-	int count, width, stride;
-} ck_shape;
-
-// Runs row(job, i, scratch) for each of `count` rows, on one thread if there is little to do.
-void ck_pool_run_rows(ck_pool *, ck_task *row, const void *job, int count, int cost_per_row);
-
-// pack.c and matmul.c
+// pack.c
 
 typedef struct {
 	uint32_t base, first_patch, patches;
@@ -96,65 +75,240 @@ static inline void ck_bf12_block(ck_tile *t, const ck_matrix *m, int panel, int 
 
 // unpack.c
 
-// Sets row i of y to row ids[i] - first_id of the matrix, or to zero where it has no such row.
-void ck_lookup(ck_pool *, const ck_kernels *, const ck_matrix *, float *y, ck_shape, const int32_t *ids, int first_id);
+// Sets a token's row of y to row id - first_id of the matrix, or to zero where it has no such row.
+typedef struct {
+	const ck_kernels *k;
+	ck_matrix m;
+	ck_rows y;
+	int first_id, by_position;
+} ck_lookup_job;
+
+void ck_lookup_row(const void *job, const ck_piece *);
 void ck_unpack_codes(const ck_matrix *, int row, uint8_t *codes, float *scales, uint8_t *zeros);
-
-size_t ck_prepared_stride(const ck_kernels *, const ck_matrix *);
-// Row i of y is the product of row pick[i] of x, or of row i without pick.
-void ck_matmul(ck_pool *, const ck_kernels *, const ck_matrix *, float *y, ck_shape, const float *x, ck_shape x_shape,
-               const int32_t *pick, void *prepared, int past_caches);
-
-// attention.c
-
-// Consecutive tokens of one sequence. pages is where its page numbers start in the page list.
-typedef struct {
-	int32_t row, count, position, pages;
-} ck_span;
-
-// A page holds 64 tokens. For each KV head it has the keys as [head_size][64], then the values as
-// [64][padded head_size], so that both products of attention are ordinary tiles.
-typedef struct {
-	int format; // CK_F32 or CK_F16
-	int head_size, padded_head_size;
-	int first_head, heads, group; // query heads by global number; `group` of them share a KV head
-	int kv_heads, window, coarse_slopes;
-	float scale, soft_cap;
-	size_t page_bytes;
-	int spans, q_stride, k_stride, v_stride, y_stride;
-} ck_attention;
-
-void ck_attend(ck_pool *, const ck_kernels *, const ck_attention *, void *cache, const ck_span *, const int32_t *pages,
-               const float *slopes, float *y, const float *q, const float *k, const float *v);
 
 // rows.c
 
+// What most row operations share: y = f(x, other).
 typedef struct {
-	int unit; // features normalised together
+	const ck_kernels *k;
+	ck_rows y, x, other;
+	int fn;
+	float constant;
+} ck_rows_job;
+
+typedef struct {
+	ck_rows_job rows; // other: the totals of a row that spans ranks
+	int unit;         // features normalised together
 	int centered;
 	float eps;
 	int whole_width; // with totals: the features that they cover
-} ck_norm;
+	const float *weight, *bias;
+} ck_norm_job;
 
-void ck_moments(const ck_kernels *, float *totals, const float *x, ck_shape);
-void ck_normalize(ck_pool *, const ck_kernels *, ck_norm, float *y, ck_shape, const float *x, int x_stride,
-                  const float *weight, const float *bias, const float *totals);
-void ck_rotate(ck_pool *, const ck_kernels *, float *y, ck_shape, const float *x, int x_stride, const float *cos_sin,
-               int head_size, int pairs, int interleaved);
-void ck_activate(ck_pool *, const ck_kernels *, int fn, float *y, ck_shape, const float *x, int x_stride,
-                 const float *times, int times_stride);
-void ck_add(ck_pool *, const ck_kernels *, float *y, ck_shape, const float *base, int base_stride, const float *x,
-            int x_stride, float by);
-void ck_add_to_rows(ck_pool *, const ck_kernels *, float *y, int y_stride, const int32_t *rows, const float *x, ck_shape,
-                    const float *weights);
-void ck_clamp(ck_pool *, const ck_kernels *, float *y, ck_shape, const float *x, int x_stride, float limit);
+typedef struct {
+	ck_rows_job rows; // other: cosines, then sines
+	int head_size, pairs, interleaved;
+} ck_rotate_job;
+
+// Those named for a row need it whole.
+void ck_moments_row(const void *job, const ck_piece *);
+void ck_normalize_row(const void *job, const ck_piece *);
+void ck_rotate_row(const void *job, const ck_piece *);
+void ck_scatter_row(const void *job, const ck_piece *);
+void ck_activate_piece(const void *job, const ck_piece *);
+void ck_add_piece(const void *job, const ck_piece *);
+void ck_clamp_piece(const void *job, const ck_piece *);
 float ck_max_of(const ck_kernels *, const float *x, int n);
 float ck_sum_exp(const ck_kernels *, const float *x, int n, float minus);
 void ck_to_floats(const ck_kernels *, float *y, const void *x, int type, size_t stride, int n);
 
+// experts.c
+
+// One of a token's experts, and the row that the token has in the expert's run.
+typedef struct {
+	int32_t expert, row;
+	float weight;
+} ck_pick;
+
+typedef struct {
+	int32_t token, run;
+} ck_routed_row;
+
+typedef struct {
+	int32_t index, first, count;
+} ck_run;
+
+// The runs are those that have rows, in order, and then one with none.
+typedef struct {
+	ck_pick *picks;
+	ck_routed_row *rows;
+	ck_run *runs;
+} ck_routes;
+
+// How many experts a token has, and whether each thread keeps the routes for itself.
+typedef struct {
+	int picks, own;
+} ck_routing;
+
+static inline size_t ck_routes_bytes(size_t rows) {
+	return ((rows + 1) * (sizeof(ck_pick) + sizeof(ck_routed_row) + sizeof(ck_run)) / CK_LINE + 2) * CK_LINE;
+}
+
+static inline ck_routes ck_routes_of(ck_routing routing, const ck_thread *self) {
+	const size_t rows = (size_t)self->step->tokens * routing.picks;
+	ck_pick *picks = (ck_pick *)(self->step->routes + routing.own * self->index * ck_routes_bytes(rows));
+	ck_routed_row *sorted = (ck_routed_row *)(picks + rows);
+	return (ck_routes){picks, sorted, (ck_run *)(sorted + rows)};
+}
+
+typedef struct {
+	ck_routing routing;
+	ck_rows logits;
+	int renormalize;
+} ck_route_job;
+
+typedef struct {
+	ck_rows_job rows;
+	ck_routing routing;
+	int first, end; // of the experts that count
+} ck_combine_job;
+
+void ck_choose(ck_pick *, int count, const float *logits, int experts, int renormalize);
+void ck_choose_row(const void *job, const ck_piece *);
+void ck_combine_piece(const void *job, const ck_piece *);
+extern const ck_work ck_sorting; // its phase has the number of experts as its width
+
+// matmul.c
+
+// Some rows and some lanes of one panel's result. Lanes other than all need a single row.
+typedef struct {
+	const ck_matrix *m;
+	int panel, rows, first_lane, end_lane;
+	const char *x; // prepared
+	float *y;
+	size_t x_stride, y_stride;
+	int past_caches;
+} ck_block;
+
+// A row of activations is prepared in the form that a matrix's tiles read.
+size_t ck_prepared_stride(const ck_kernels *, const ck_matrix *);
+int ck_prepare_alike(const ck_kernels *, const ck_matrix *, const ck_matrix *);
+void ck_prepare(const ck_kernels *, const ck_matrix *, char *prepared, const float *x, int width, char *scratch);
+void ck_multiply(const ck_kernels *, const ck_block *, char *scratch);
+
+// product.c
+
+typedef struct {
+	ck_matrix m;
+	int64_t bytes;
+	int column;
+	int slot; // the parts of a run that are prepared alike share one
+} ck_part;
+
+typedef struct {
+	const ck_kernels *k;
+	const ck_part *parts;
+	const int32_t *first_part; // of each run, and then the number of parts
+	int runs;
+	ck_routing routing; // without picks, all rows are run 0
+	ck_rows y, x;
+	int x_width;
+	int by_token, by_ids; // a row of y comes from its token's row of x, or from the one that the step's ids name
+	int lone;             // there is one token, and no phase of ck_prepare_row
+	size_t prepared_stride;
+	int past_caches;
+} ck_product;
+
+void ck_prepare_row(const void *job, const ck_piece *);
+extern const ck_work ck_multiplying;
+
+// attention.c
+
+// Keys are split at the multiples of this, and the splits' results are merged in order.
+enum { CK_SPLIT = 2 * CK_PANEL };
+
+// The query heads of one KV head, for consecutive tokens of one sequence.
+typedef struct {
+	int32_t row, count, position;
+	int32_t pages; // where the sequence's page numbers start
+	int32_t kv_head, first_head, heads;
+	int32_t first_split, splits;
+	// If threads share the item's keys, it has a partial result for each split of each query, and its
+	// queries are among those to merge. Both count those of the items before it.
+	int32_t shares_keys, partials, merged;
+	int32_t slices; // into which its queries are cut as well, at all splits but the last
+	int64_t cost_before;
+} ck_attention_item;
+
+// The work of the layers that differ only in where their part of a page lies.
+typedef struct ck_attention_plan {
+	const ck_attention_item *items; // and one more, which has the totals
+	int count;
+	char *cache;
+	size_t page_bytes;
+	const int32_t *pages;
+	int64_t cache_bytes;
+} ck_attention_plan;
+
+// A page holds 64 tokens. For each KV head it has the keys as [head_size][64], then the values as
+// [64][padded head_size], so that both products of attention are ordinary tiles.
+typedef struct {
+	const ck_kernels *k;
+	int plan;
+	size_t page_offset;
+	int format; // CK_F32 or CK_F16
+	int head_size, padded_head_size;
+	int window, coarse_slopes;
+	float scale, soft_cap;
+	const float *slopes;
+	ck_rows y, q, keys, values;
+	int lone; // there is one token, and no phase of ck_storing
+} ck_attention;
+
+// A partial result is a padded head, and then its largest score and the sum of its weights.
+static inline int ck_partial_floats(int padded_head_size) { return padded_head_size + CK_LINE / sizeof(float); }
+
+extern const ck_work ck_storing, ck_attending, ck_merging;
+
+// peers.c
+
+typedef struct {
+	const ck_kernels *k;
+	ck_rows x;
+	int width;
+} ck_sum_job;
+
+// A sum is a post and a sum or, to read less, a post, a post of some rows' sums and their collection.
+void ck_post_piece(const void *job, const ck_piece *);
+void ck_sum_piece(const void *job, const ck_piece *);
+void ck_post_sum_piece(const void *job, const ck_piece *);
+void ck_collect_piece(const void *job, const ck_piece *);
+
+// logits.c
+
+enum {
+	CK_SUMMARY_CHUNK = 4096,
+	CK_SHORTENING = 6, // a search copies the tokens that are left once they are this many times fewer
+};
+
+typedef struct {
+	int top_k;
+	double temperature, top_p, min_p;
+} ck_filters;
+
+// Writes the largest number of each chunk of each row, and the sum of the exponentials of all less that.
+void ck_summarize(ck_pool *, const ck_kernels *, const float *x, int rows, int width, size_t stride, float *results);
+// The scratch has n + 4 · (n / CK_SHORTENING + 1) floats.
+int ck_best(const ck_kernels *, const float *scores, int n, int most, int32_t *ids, float *scratch);
+int ck_draw(const ck_kernels *, const float *scores, int n, ck_filters, double chance, float *scratch);
+
+// each.c
+
+void ck_run_go_tasks(ck_pool *, uintptr_t handle, int count);
+
 // limits.c
 
 void ck_read(ck_pool *, const ck_kernels *, void *data, size_t bytes, int fill);
-double ck_peak(ck_pool *, const ck_kernels *, int input, long rounds);
+double ck_peak(ck_pool *, const ck_kernels *, int input, long rounds, int threads);
 
 #endif

@@ -198,7 +198,8 @@ static void pack_codes(packing *p, int panel, workspace *ws, char *to) {
 	}
 }
 
-static void panel_task(const void *job, int panel, char *scratch) {
+static void panel_task(const void *job, int panel, const ck_thread *self) {
+	char *scratch = self->scratch;
 	packing *p = (packing *)job;
 	workspace *ws = (workspace *)scratch;
 	char *to = p->m->rungs + panel * p->m->panel_bytes;

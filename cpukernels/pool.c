@@ -1,138 +1,214 @@
-// A pool of pinned threads. Each thread works through its own contiguous share of a job's tasks,
-// which keeps its reads one sequential stream, and then takes from the far end of the others'.
+// Each thread works out its own share of a phase, which keeps its reads one sequential stream, and then
+// takes tasks from the far end of a few neighbours'. So no thread writes to all others or reads from all
+// others, and the traffic of a phase grows no faster than the threads.
 #define _GNU_SOURCE
 #include <errno.h>
 #include <limits.h>
 #include <linux/futex.h>
-#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "ops.h"
+#include "crew.h"
 
-typedef struct {
-	_Alignas(CK_LINE) _Atomic uint32_t value;
-	_Atomic uint32_t sleepers;
-} signal_word;
-
-typedef struct {
-	_Alignas(CK_LINE) _Atomic uint64_t share; // end << 32 | next
-	ck_pool *pool;
-	char *scratch;
-	pthread_t thread;
-} worker;
-
-struct ck_pool {
-	signal_word jobs, unfinished;
-	// A thread reads task and job only while it holds a task, and so while they cannot change.
-	_Alignas(CK_LINE) ck_task *task;
-	const void *job;
-	atomic_int stopping;
-	int threads, started;
-	long spin_ns;
-	worker workers[];
+enum {
+	FAN = 8,        // threads that count on one word at a meeting
+	NEIGHBOURS = 4, // from whom a thread takes tasks
 };
 
-static long now_ns(void) {
+long ck_now_ns(void) {
 	struct timespec now;
 	clock_gettime(CLOCK_MONOTONIC, &now);
 	return now.tv_sec * 1000000000L + now.tv_nsec;
 }
 
-static void wait_for_change(signal_word *word, uint32_t old, long spin_ns) {
+void ck_await(ck_signal *signal, uint32_t value, long spin_ns, const atomic_int *unless) {
+	static const struct timespec check_again = {0, 50 * 1000 * 1000};
 	long deadline = 0;
-	for (unsigned spins = 1; atomic_load_explicit(&word->value, memory_order_acquire) == old; spins++) {
+	for (uint32_t spins = 1, seen; (int32_t)((seen = atomic_load_explicit(&signal->value, memory_order_acquire)) - value) < 0; spins++) {
 #ifdef __x86_64__
 		__builtin_ia32_pause();
 #endif
 		if (spins % 32 != 0) continue;
-		if (deadline == 0) deadline = now_ns() + spin_ns;
-		if (now_ns() < deadline) continue;
-		word->sleepers++;
-		syscall(SYS_futex, &word->value, FUTEX_WAIT_PRIVATE, old, NULL, NULL, 0);
-		word->sleepers--;
+		if (unless && *unless) return;
+		if (deadline == 0) deadline = ck_now_ns() + spin_ns;
+		if (ck_now_ns() < deadline) continue;
+		signal->sleepers++;
+		syscall(SYS_futex, &signal->value, FUTEX_WAIT, seen, unless ? &check_again : NULL, NULL, 0);
+		signal->sleepers--;
 	}
 }
 
-static void wake(signal_word *word) {
-	if (word->sleepers) syscall(SYS_futex, &word->value, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+void ck_wake(ck_signal *signal) {
+	if (signal->sleepers) syscall(SYS_futex, &signal->value, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }
 
-static int claim(worker *owner, int from_end) {
-	uint64_t share = atomic_load_explicit(&owner->share, memory_order_relaxed);
-	while ((uint32_t)share < share >> 32) {
-		if (atomic_compare_exchange_weak(&owner->share, &share, from_end ? share - (1ull << 32) : share + 1)) {
-			return from_end ? (int)(share >> 32) - 1 : (int)(uint32_t)share;
-		}
+// Returns whether the worker is the last to arrive. The last of each few goes up a level.
+static int arrive(ck_worker *w) {
+	ck_signal *level = w->self.pool->arrivals;
+	for (int at = w->self.index, members = w->self.count; members > 1; at /= FAN, members = ck_ceil_div(members, FAN), level += members) {
+		_Atomic uint32_t *arrived = &level[at / FAN].value;
+		if ((int)atomic_fetch_add_explicit(arrived, 1, memory_order_acq_rel) + 1 < ck_min(FAN, members - at / FAN * FAN)) return 0;
+		atomic_store_explicit(arrived, 0, memory_order_relaxed);
+	}
+	return 1;
+}
+
+// Returns whether the walk goes on, which all threads are told alike.
+static int meet(ck_worker *w, int whom) {
+	ck_pool *pool = w->self.pool;
+	atomic_store_explicit(&w->taken[++w->meetings % 2], 0, memory_order_relaxed);
+	if (arrive(w)) {
+		if (whom == CK_RANKS) ck_meet_ranks(pool);
+		if (pool->interrupted) pool->stopped = 1;
+		pool->meetings.value = w->meetings;
+		ck_wake(&pool->meetings);
+	} else {
+		ck_await(&pool->meetings, w->meetings, pool->spin_ns, NULL);
+	}
+	return !pool->stopped;
+}
+
+// Returns the index of a task of an owner's share, or -1.
+static int take(_Atomic uint64_t *taken, const ck_share *share, int from_end) {
+	uint64_t seen = atomic_load_explicit(taken, memory_order_relaxed);
+	for (int first, end; (first = share->first + (uint32_t)seen) < (end = share->end - (int)(seen >> 32));) {
+		const uint64_t more = seen + (from_end ? 1ull << 32 : 1);
+		if (atomic_compare_exchange_weak_explicit(taken, &seen, more, memory_order_relaxed, memory_order_relaxed)) return from_end ? end - 1 : first;
 	}
 	return -1;
 }
 
-static void work(worker *self) {
-	ck_pool *pool = self->pool;
-	uint32_t done = 0;
-	for (int i = 0; i < pool->threads; i++) {
-		worker *owner = &pool->workers[(self - pool->workers + i) % pool->threads];
-		for (int index; (index = claim(owner, i > 0)) >= 0; done++) pool->task(pool->job, index, self->scratch);
+// The visits go to the thread itself, and then to either side of it in turn.
+static int owner_at(const ck_thread *self, int visit) {
+	return (self->index + self->count + (visit % 2 ? (visit + 1) / 2 : -visit / 2)) % self->count;
+}
+
+void ck_begin_phase(ck_worker *w, const ck_phase *phase, ck_cursor *cursor) {
+	w->self.prepared_for = NULL;
+	cursor->visited = 0;
+	if (phase->work->share) phase->work->share(phase, &w->self, w->self.index, &cursor->share);
+}
+
+int ck_run_task(ck_worker *w, const ck_phase *phase, ck_cursor *cursor) {
+	ck_thread *self = &w->self;
+	if (!phase->work->share) {
+		if (cursor->visited++) return 0;
+		phase->work->task(phase, self, self->index, 0, CK_WHOLE);
+		return 1;
 	}
-	if (done > 0 && atomic_fetch_sub(&pool->unfinished.value, done) == done) wake(&pool->unfinished);
+	for (const ck_share *share = &cursor->share;;) {
+		// A lone task is its owner's, who has long begun it.
+		if (cursor->visited == 0 || share->end - share->first > 1) {
+			ck_worker *owner = w - self->index + owner_at(self, cursor->visited);
+			const int index = take(&owner->taken[w->meetings % 2], share, owner != w);
+			if (index >= 0) {
+				phase->work->task(phase, self, index, index == share->first ? share->head : 0, index == share->end - 1 ? share->tail : CK_WHOLE);
+				return 1;
+			}
+		}
+		if (++cursor->visited > ck_min(NEIGHBOURS, self->count - 1)) return 0;
+		phase->work->share(phase, self, owner_at(self, cursor->visited), &cursor->share);
+	}
+}
+
+// Charges the time since the last call to a phase.
+static void charge(ck_cost *cost, const ck_phase *phase, long *since) {
+	if (!cost) return;
+	const long now = ck_now_ns();
+	cost->ns[phase->tag] += now - *since;
+	*since = now;
+}
+
+// Only the first thread has a cost. A wait counts toward the phase before it.
+static int walk(ck_worker *w, const ck_phase *phases, int count, const ck_step *step, ck_cost *cost) {
+	const ck_phase *last = phases;
+	long since = cost ? ck_now_ns() : 0;
+	w->self.step = step;
+	for (const ck_phase *phase = phases; phase < phases + count; phase++) {
+		if (phase->work->idle && phase->work->idle(phase, step)) continue;
+		if (phase->meeting && !meet(w, phase->meeting)) return -1;
+		charge(cost, last, &since);
+		ck_cursor cursor;
+		ck_begin_phase(w, last = phase, &cursor);
+		while (ck_run_task(w, phase, &cursor)) continue;
+		if (cost && phase->work->cost) phase->work->cost(phase, &w->self, cost);
+	}
+	const int whole = meet(w, CK_THREADS);
+	charge(cost, last, &since);
+	return whole ? 0 : -1;
 }
 
 static void *serve(void *argument) {
-	worker *self = argument;
-	ck_pool *pool = self->pool;
-	for (;;) {
-		uint32_t seen = pool->jobs.value;
-		if (pool->stopping) return NULL;
-		work(self);
-		wait_for_change(&pool->jobs, seen, pool->spin_ns);
+	ck_worker *w = argument;
+	ck_pool *pool = w->self.pool;
+	for (uint32_t walks = 1;; walks++) {
+		ck_await(&pool->walks, walks, pool->spin_ns, NULL);
+		if (!pool->phases) return NULL;
+		walk(w, pool->phases, pool->count, pool->step, NULL);
 	}
 }
 
-void ck_pool_run(ck_pool *pool, ck_task *task, const void *job, int count) {
-	if (pool->threads == 1 || count <= 1) {
-		for (int i = 0; i < count; i++) task(job, i, pool->workers[0].scratch);
-		return;
-	}
-	pool->task = task;
-	pool->job = job;
-	atomic_store_explicit(&pool->unfinished.value, count, memory_order_relaxed);
-	for (int i = 0; i < pool->threads; i++) {
-		uint64_t next = (uint64_t)count * i / pool->threads, end = (uint64_t)count * (i + 1) / pool->threads;
-		atomic_store_explicit(&pool->workers[i].share, end << 32 | next, memory_order_release);
-	}
-	pool->jobs.value++;
-	wake(&pool->jobs);
-	work(&pool->workers[0]);
-	for (uint32_t left; (left = pool->unfinished.value) != 0;) wait_for_change(&pool->unfinished, left, pool->spin_ns);
+static void announce(ck_pool *pool, const ck_phase *phases, int count, const ck_step *step) {
+	pool->phases = phases, pool->count = count, pool->step = step;
+	pool->walks.value++;
+	ck_wake(&pool->walks);
+}
+
+int ck_walk(ck_pool *pool, const ck_phase *phases, int count, const ck_step *step, ck_cost *cost) {
+	if (pool->projection) return ck_walk_projected(pool, phases, count, step, cost);
+	announce(pool, phases, count, step);
+	return walk(pool->workers, phases, count, step, cost);
 }
 
 typedef struct {
-	ck_task *row;
+	ck_task *task;
 	const void *job;
-	int count, per_task;
-} rows_job;
+	int count;
+} equal_tasks;
 
-static void rows_task(const void *job, int index, char *scratch) {
-	const rows_job *j = job;
-	for (int i = index * j->per_task; i < ck_min(j->count, (index + 1) * j->per_task); i++) j->row(j->job, i, scratch);
+static void share_equal_tasks(const ck_phase *phase, const ck_thread *self, int owner, ck_share *share) {
+	*share = ck_even_share(((const equal_tasks *)phase->job)->count, owner, self->count);
 }
 
-void ck_pool_run_rows(ck_pool *pool, ck_task *row, const void *job, int count, int cost_per_row) {
-	enum { WORTH_A_TASK = 16384 }; // floats; handing over fewer costs more than it saves
-	rows_job j = {row, job, count, ck_ceil_div(WORTH_A_TASK, ck_max(cost_per_row, 1))};
-	ck_pool_run(pool, rows_task, &j, ck_ceil_div(count, j.per_task));
+static void run_equal_task(const ck_phase *phase, ck_thread *self, int index, int from, int to) {
+	(void)from, (void)to;
+	const equal_tasks *j = phase->job;
+	j->task(j->job, index, self);
 }
 
-int ck_pool_threads(const ck_pool *pool) { return pool->threads; }
+void ck_pool_run(ck_pool *pool, ck_task *task, const void *job, int count) {
+	static const ck_work work = {.share = share_equal_tasks, .task = run_equal_task};
+	const equal_tasks j = {task, job, count};
+	ck_walk(pool, &(ck_phase){.work = &work, .job = &j}, 1, NULL, NULL);
+}
 
-static int start_worker(worker *w, const int *cpu) {
+static void *zeroed(size_t bytes) {
+	void *memory = aligned_alloc(CK_APART, bytes);
+	return memory ? memset(memory, 0, bytes) : NULL;
+}
+
+ck_worker *ck_new_workers(ck_pool *pool, int count) {
+	ck_worker *workers = zeroed(count * sizeof(ck_worker));
+	for (int i = 0; workers && i < count; i++) {
+		workers[i].self = (ck_thread){.pool = pool, .index = i, .count = count, .scratch = aligned_alloc(4096, CK_SCRATCH_BYTES)};
+		if (workers[i].self.scratch) continue;
+		ck_free_workers(workers, i);
+		return NULL;
+	}
+	return workers;
+}
+
+void ck_free_workers(ck_worker *workers, int count) {
+	for (int i = 0; workers && i < count; i++) free(workers[i].self.scratch);
+	free(workers);
+}
+
+static int start_worker(ck_worker *w, const int *cpu) {
 	// Signals are for the Go runtime's threads, but for those that a fault raises.
 	sigset_t blocked, before;
 	sigfillset(&blocked);
@@ -152,32 +228,28 @@ static int start_worker(worker *w, const int *cpu) {
 }
 
 ck_pool *ck_pool_start(int threads, const int *cpus, long spin_ns) {
-	size_t size = sizeof(ck_pool) + threads * sizeof(worker);
-	ck_pool *pool = aligned_alloc(CK_LINE, size);
+	ck_pool *pool = zeroed(sizeof(ck_pool));
 	if (!pool) return NULL;
-	memset(pool, 0, size);
-	pool->threads = threads;
-	pool->spin_ns = spin_ns;
-	for (int i = 0; i < threads; i++) {
-		worker *w = &pool->workers[i];
-		w->pool = pool;
-		w->scratch = aligned_alloc(4096, CK_SCRATCH_BYTES);
-		int error = !w->scratch ? ENOMEM : i == 0 ? 0 : start_worker(w, cpus ? cpus + i : NULL);
-		if (error) {
-			ck_pool_stop(pool);
-			errno = error;
-			return NULL;
-		}
-		pool->started++;
+	pool->threads = threads, pool->spin_ns = spin_ns, pool->ranks = 1;
+	pool->workers = ck_new_workers(pool, threads);
+	pool->arrivals = zeroed(threads * sizeof(ck_signal));
+	int error = pool->workers && pool->arrivals ? 0 : ENOMEM;
+	for (pool->started = 1; !error && pool->started < threads; pool->started += !error) {
+		error = start_worker(&pool->workers[pool->started], cpus ? cpus + pool->started : NULL);
 	}
-	return pool;
+	if (!error) return pool;
+	ck_pool_stop(pool);
+	errno = error;
+	return NULL;
 }
 
+void ck_pool_interrupt(ck_pool *pool) { pool->interrupted = 1; }
+
 void ck_pool_stop(ck_pool *pool) {
-	pool->stopping = 1;
-	pool->jobs.value++;
-	wake(&pool->jobs);
+	announce(pool, NULL, 0, NULL);
 	for (int i = 1; i < pool->started; i++) pthread_join(pool->workers[i].thread, NULL);
-	for (int i = 0; i < pool->threads; i++) free(pool->workers[i].scratch);
+	ck_pool_project(pool, 0, 0);
+	ck_free_workers(pool->workers, pool->threads);
+	free(pool->arrivals);
 	free(pool);
 }

@@ -14,6 +14,7 @@ import "C"
 
 import (
 	"fmt"
+	"sync"
 	"time"
 	"unsafe"
 
@@ -41,8 +42,15 @@ type Pool struct {
 	name    string
 	// threadCount counts the caller's thread too.
 	threadCount int
-	// prepared holds the activations of a product in the form that its tiles read.
-	prepared []byte
+	// projected is the number of threads that the caller plays, if it does.
+	projected int
+	// prepared holds the activations of a product in the form that its tiles read, routes each token's
+	// experts, and partials attention's results for each split of the keys.
+	prepared, routes, partials scratch
+	// ranks and sumFloats are those of Join.
+	ranks, sumFloats int
+	// closing keeps the threads in place for Interrupt.
+	closing sync.Mutex
 	// packedBytes counts all the weights that it has packed.
 	packedBytes int64
 }
@@ -82,8 +90,20 @@ func start(set *kernelSet, options Options) (*Pool, error) {
 // Kernels names the kernel set in use.
 func (p *Pool) Kernels() string { return p.name }
 
+// Interrupt ends the running routine, and every later one, with ErrInterrupted. Any goroutine may call
+// it, at any time.
+func (p *Pool) Interrupt() {
+	p.closing.Lock()
+	defer p.closing.Unlock()
+	if p.threads != nil {
+		C.ck_pool_interrupt(p.threads)
+	}
+}
+
 // Close stops the threads.
 func (p *Pool) Close() {
+	p.closing.Lock()
+	defer p.closing.Unlock()
 	if p.threads != nil {
 		C.ck_pool_stop(p.threads)
 		p.threads = nil

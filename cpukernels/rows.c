@@ -1,138 +1,107 @@
-// Operations that work on each token's row alone.
+// Operations that work on each token's row alone, and the ways to deal rows out.
 #include <math.h>
 #include <string.h>
 
 #include "ops.h"
 
-// What most row operations share: y = f(x, other).
-typedef struct {
-	const ck_kernels *k;
-	float *y;
-	const float *x, *other;
-	size_t y_stride, x_stride, other_stride;
-	int width;
-} operands;
+static int rows_of(const ck_phase *phase, const ck_thread *self) { return self->step->tokens * phase->per_token; }
 
-static float *y_row(const operands *o, int row) { return o->y + row * o->y_stride; }
-static const float *x_row(const operands *o, int row) { return o->x + row * o->x_stride; }
-static const float *other_row(const operands *o, int row) { return o->other ? o->other + row * o->other_stride : NULL; }
-
-void ck_moments(const ck_kernels *k, float *totals, const float *x, ck_shape shape) {
-	for (int row = 0; row < shape.count; row++) k->moments(totals + 2 * row, x + (size_t)row * shape.stride, shape.width, 0);
+static void run_rows(const ck_phase *phase, const ck_thread *self, int first, int end) {
+	for (ck_piece at = {self, first, 0, phase->width}; at.row < end; at.row++) phase->piece(phase->job, &at);
 }
 
-typedef struct {
-	operands o; // other: the totals of a row that spans ranks
-	ck_norm norm;
-	const float *weight, *bias;
-} norm_job;
+// A task has a few rows, unless that would leave threads without one.
+static int rows_per_task(const ck_phase *phase, const ck_thread *self) {
+	enum { WORTH_A_TASK = 16384, TASKS_PER_THREAD = 8 }; // floats
+	return ck_max(1, ck_min(WORTH_A_TASK / ck_max(phase->width, 1), rows_of(phase, self) / (TASKS_PER_THREAD * self->count)));
+}
 
-static void normalize_row(const void *job, int row, char *scratch) {
-	(void)scratch;
-	const norm_job *j = job;
-	const float *totals = other_row(&j->o, row);
-	const int n = j->norm.unit;
-	for (int at = 0; at < j->o.width; at += n) {
-		const float *x = x_row(&j->o, row) + at;
-		float sums[2], mean = 0, variance;
-		if (totals) {
-			if (j->norm.centered) mean = totals[0] / j->norm.whole_width;
-			variance = fmaxf(totals[1] / j->norm.whole_width - mean * mean, 0);
-		} else {
-			j->o.k->moments(sums, x, n, 0);
-			if (j->norm.centered) j->o.k->moments(sums, x, n, mean = sums[0] / n);
-			variance = sums[1] / n;
-		}
-		j->o.k->normalize(y_row(&j->o, row) + at, x, n, mean, 1 / sqrtf(variance + j->norm.eps), j->weight, j->bias);
+static void share_rows(const ck_phase *phase, const ck_thread *self, int owner, ck_share *share) {
+	*share = ck_even_share(ck_ceil_div(rows_of(phase, self), rows_per_task(phase, self)), owner, self->count);
+}
+
+static void rows_task(const ck_phase *phase, ck_thread *self, int index, int from, int to) {
+	(void)from, (void)to;
+	const int rows = rows_per_task(phase, self);
+	run_rows(phase, self, index * rows, ck_min((index + 1) * rows, rows_of(phase, self)));
+}
+
+static void each_task(const ck_phase *phase, ck_thread *self, int index, int from, int to) {
+	(void)index, (void)from, (void)to;
+	run_rows(phase, self, 0, rows_of(phase, self));
+}
+
+static void slice_task(const ck_phase *phase, ck_thread *self, int index, int from, int to) {
+	(void)from, (void)to;
+	enum { GRAIN = 64 }; // floats
+	const int grains = ck_ceil_div(phase->width, GRAIN);
+	const ck_share slice = ck_even_share((int64_t)rows_of(phase, self) * grains, index, self->count);
+	for (int grain = slice.first, count; grain < slice.end; grain += count) {
+		count = ck_min(grains - grain % grains, slice.end - grain);
+		const int first = grain % grains * GRAIN;
+		phase->piece(phase->job, &(ck_piece){self, grain / grains, first, ck_min(count * GRAIN, phase->width - first)});
 	}
 }
 
-void ck_normalize(ck_pool *pool, const ck_kernels *k, ck_norm norm, float *y, ck_shape shape, const float *x, int x_stride,
-                  const float *weight, const float *bias, const float *totals) {
-	norm_job j = {{k, y, x, totals, shape.stride, x_stride, 2, shape.width}, norm, weight, bias};
-	ck_pool_run_rows(pool, normalize_row, &j, shape.count, shape.width);
+const ck_work ck_by_rows = {.share = share_rows, .task = rows_task}, ck_by_each = {.task = each_task}, ck_by_slices = {.task = slice_task};
+
+void ck_moments_row(const void *job, const ck_piece *at) {
+	const ck_rows_job *j = job;
+	j->k->moments(ck_at(j->y, at), ck_at(j->x, at), at->count, 0);
 }
 
-typedef struct {
-	operands o; // other: cosines, then sines
-	int head_size, pairs, interleaved;
-} rotate_job;
+void ck_normalize_row(const void *job, const ck_piece *at) {
+	const ck_norm_job *j = job;
+	const ck_kernels *k = j->rows.k;
+	const float *totals = ck_at(j->rows.other, at);
+	const int n = j->unit;
+	for (int first = 0; first < at->count; first += n) {
+		const float *x = ck_at(j->rows.x, at) + first;
+		float sums[2], mean = 0, variance;
+		if (totals) {
+			if (j->centered) mean = totals[0] / j->whole_width;
+			variance = fmaxf(totals[1] / j->whole_width - mean * mean, 0);
+		} else {
+			k->moments(sums, x, n, 0);
+			if (j->centered) k->moments(sums, x, n, mean = sums[0] / n);
+			variance = sums[1] / n;
+		}
+		k->normalize(ck_at(j->rows.y, at) + first, x, n, mean, 1 / sqrtf(variance + j->eps), j->weight, j->bias);
+	}
+}
 
-static void rotate_row(const void *job, int row, char *scratch) {
-	(void)scratch;
-	const rotate_job *j = job;
+void ck_rotate_row(const void *job, const ck_piece *at) {
+	const ck_rotate_job *j = job;
 	const int turned = 2 * j->pairs;
-	for (int at = 0; at < j->o.width; at += j->head_size) {
-		float *y = y_row(&j->o, row) + at;
-		const float *x = x_row(&j->o, row) + at;
-		j->o.k->rotate(y, x, other_row(&j->o, row), j->pairs, j->interleaved);
+	for (int first = 0; first < at->count; first += j->head_size) {
+		float *y = ck_at(j->rows.y, at) + first;
+		const float *x = ck_at(j->rows.x, at) + first;
+		j->rows.k->rotate(y, x, ck_at(j->rows.other, at), j->pairs, j->interleaved);
 		if (turned < j->head_size) memcpy(y + turned, x + turned, (j->head_size - turned) * sizeof(float));
 	}
 }
 
-void ck_rotate(ck_pool *pool, const ck_kernels *k, float *y, ck_shape shape, const float *x, int x_stride, const float *cos_sin,
-               int head_size, int pairs, int interleaved) {
-	rotate_job j = {{k, y, x, cos_sin, shape.stride, x_stride, 2 * pairs, shape.width}, head_size, pairs, interleaved};
-	ck_pool_run_rows(pool, rotate_row, &j, shape.count, shape.width);
+void ck_activate_piece(const void *job, const ck_piece *at) {
+	const ck_rows_job *j = job;
+	j->k->activate(ck_at(j->y, at), ck_at(j->x, at), ck_at(j->other, at), at->count, j->fn);
 }
 
-typedef struct {
-	operands o;
-	int fn;
-	float constant;
-} elementwise_job;
-
-static void activate_row(const void *job, int row, char *scratch) {
-	(void)scratch;
-	const elementwise_job *j = job;
-	j->o.k->activate(y_row(&j->o, row), x_row(&j->o, row), other_row(&j->o, row), j->o.width, j->fn);
+void ck_add_piece(const void *job, const ck_piece *at) {
+	const ck_rows_job *j = job;
+	if (j->x.data) j->k->add_scaled(ck_at(j->y, at), ck_at(j->other, at), ck_at(j->x, at), at->count, j->constant);
+	else memset(ck_at(j->y, at), 0, at->count * sizeof(float));
 }
 
-void ck_activate(ck_pool *pool, const ck_kernels *k, int fn, float *y, ck_shape shape, const float *x, int x_stride,
-                 const float *times, int times_stride) {
-	elementwise_job j = {{k, y, x, times, shape.stride, x_stride, times_stride, shape.width}, fn, 0};
-	ck_pool_run_rows(pool, activate_row, &j, shape.count, 4 * shape.width);
+void ck_clamp_piece(const void *job, const ck_piece *at) {
+	const ck_rows_job *j = job;
+	j->k->clamp(ck_at(j->y, at), ck_at(j->x, at), at->count, j->constant);
 }
 
-static void add_row(const void *job, int row, char *scratch) {
-	(void)scratch;
-	const elementwise_job *j = job;
-	j->o.k->add_scaled(y_row(&j->o, row), other_row(&j->o, row), x_row(&j->o, row), j->o.width, j->constant);
-}
-
-void ck_add(ck_pool *pool, const ck_kernels *k, float *y, ck_shape shape, const float *base, int base_stride, const float *x,
-            int x_stride, float by) {
-	elementwise_job j = {{k, y, x, base, shape.stride, x_stride, base_stride, shape.width}, 0, by};
-	ck_pool_run_rows(pool, add_row, &j, shape.count, shape.width);
-}
-
-static void clamp_row(const void *job, int row, char *scratch) {
-	(void)scratch;
-	const elementwise_job *j = job;
-	j->o.k->clamp(y_row(&j->o, row), x_row(&j->o, row), j->o.width, j->constant);
-}
-
-void ck_clamp(ck_pool *pool, const ck_kernels *k, float *y, ck_shape shape, const float *x, int x_stride, float limit) {
-	elementwise_job j = {{k, y, x, NULL, shape.stride, x_stride, 0, shape.width}, 0, limit};
-	ck_pool_run_rows(pool, clamp_row, &j, shape.count, shape.width);
-}
-
-typedef struct {
-	operands o; // other: one weight a row
-	const int32_t *rows;
-} scatter_job;
-
-static void scatter_row(const void *job, int row, char *scratch) {
-	(void)scratch;
-	const scatter_job *j = job;
-	float *y = y_row(&j->o, j->rows[row]);
-	j->o.k->add_scaled(y, y, x_row(&j->o, row), j->o.width, *other_row(&j->o, row));
-}
-
-void ck_add_to_rows(ck_pool *pool, const ck_kernels *k, float *y, int y_stride, const int32_t *rows, const float *x,
-                    ck_shape shape, const float *weights) {
-	scatter_job j = {{k, y, x, weights, y_stride, shape.stride, 1, shape.width}, rows};
-	ck_pool_run_rows(pool, scatter_row, &j, shape.count, shape.width);
+// The step's ids name the rows of y, and other has a weight a row.
+void ck_scatter_row(const void *job, const ck_piece *at) {
+	const ck_rows_job *j = job;
+	float *y = ck_row(j->y, at->self, at->self->step->ids[at->row]);
+	j->k->add_scaled(y, y, ck_at(j->x, at), at->count, *ck_at(j->other, at));
 }
 
 float ck_max_of(const ck_kernels *k, const float *x, int n) { return k->max(x, n); }

@@ -4,7 +4,6 @@ package cpukernels
 import "C"
 
 import (
-	"math"
 	"unsafe"
 )
 
@@ -17,56 +16,28 @@ type Rows struct {
 // Row returns row i.
 func (r Rows) Row(i int) []float32 { return r.Data[i*r.Stride:][:r.Width] }
 
-func (r Rows) empty() bool { return r.Count == 0 || r.Width == 0 }
+// byToken returns the rows as a routine takes them.
+func (r Rows) byToken() Rows { return Rows{Data: r.Data, Width: r.Width, Stride: r.Stride} }
 
-func (r Rows) shape() C.ck_shape {
-	return C.ck_shape{count: C.int(r.Count), width: C.int(r.Width), stride: C.int(r.Stride)}
-}
-
-// first returns the address of r, having checked that it holds count rows of width floats.
-func (r Rows) first(count, width int) *C.float {
-	if count == 0 || width == 0 {
-		return nil
-	}
-	require(r.Stride >= width && len(r.Data) >= (count-1)*r.Stride+width, "rows are shorter than their shape")
-	return floats(r.Data)
-}
-
-// like is first for an operand of y's shape. Rows without data stand for none.
-func (r Rows) like(y Rows) *C.float {
+// like returns an operand of y's shape as a routine takes it. Rows without data stand for none.
+func (r Rows) like(y Rows) Rows {
 	if r.Data == nil {
-		return nil
+		return Rows{}
 	}
-	return r.first(y.Count, y.Width)
+	return Rows{Data: r.Data, Width: y.Width, Stride: r.Stride}
+}
+
+// dense is a routine's view of rows without gaps.
+func dense(data []float32, width int) Rows {
+	if len(data) == 0 {
+		return Rows{}
+	}
+	return Rows{Data: data, Width: width, Stride: width}
 }
 
 func (r Rows) requireIndices(indices []int32) {
 	for _, i := range indices {
 		require(i >= 0 && int(i) < r.Count, "no such row")
-	}
-}
-
-// MatMul sets y to x·Wᵀ + bias. With pick, row i of y comes from row pick[i] of x.
-func (p *Pool) MatMul(y, x Rows, m *Matrix, pick []int32) {
-	require(y.Width == int(m.c.outputs) && x.Width >= m.width, "the rows do not fit the matrix")
-	require(pick == nil && x.Count == y.Count || len(pick) == y.Count, "the row counts differ")
-	if y.empty() {
-		return
-	}
-	x.requireIndices(pick)
-	if need := y.Count*int(C.ck_prepared_stride(p.kernels, &m.c)) + cacheLine; len(p.prepared) < need {
-		p.prepared = make([]byte, max(need, 2*len(p.prepared)))
-	}
-	aligned := &p.prepared[-uintptr(unsafe.Pointer(&p.prepared[0]))%cacheLine]
-	C.ck_matmul(p.threads, p.kernels, &m.c, y.first(y.Count, roundUp(y.Width, PanelWidth)), y.shape(),
-		x.first(x.Count, x.Width), x.shape(), ints(pick), unsafe.Pointer(aligned), flag(p.streamsPastCaches()))
-}
-
-// Lookup sets row i of y to row ids[i]−firstID of m, or to zero where m has no such row.
-func (p *Pool) Lookup(y Rows, m *Matrix, ids []int32, firstID int) {
-	require(y.Width == m.width && len(ids) == y.Count, "the rows do not fit the table")
-	if !y.empty() {
-		C.ck_lookup(p.threads, p.kernels, &m.c, y.first(y.Count, y.Width), y.shape(), ints(ids), C.int(firstID))
 	}
 }
 
@@ -84,33 +55,56 @@ type Norm struct {
 
 // Moments writes the sum and the sum of squares of each row to totals.
 func (p *Pool) Moments(totals []float32, x Rows) {
-	clear(totals[:2*x.Count])
-	if !x.empty() {
-		C.ck_moments(p.kernels, floats(totals), x.first(x.Count, x.Width), x.shape())
-	}
+	p.once(Step{Tokens: x.Count}, func(r *Routine) { r.Moments(dense(totals[:2*x.Count], 2), x.byToken()) })
+}
+
+// Moments takes totals of two columns.
+func (r *Routine) Moments(totals, x Rows) {
+	require(totals.Width == 2 && totals.Count == x.Count, "the totals do not fit the rows")
+	p := r.onRows(&C.ck_by_rows, C.ck_moments_row, x.Count, x.Width)
+	add(p, C.ck_rows_job{k: r.pool.kernels, y: p.writes(totals), x: p.reads(x)})
+}
+
+// rowsJob gives a phase its operands, of which only the last may be left out or have another width.
+func (p *phase) rowsJob(y, x, other Rows) C.ck_rows_job {
+	require(x.Width == y.Width && x.Count == y.Count && (other.Width == 0 || other.Count == y.Count), "the rows differ in shape")
+	return C.ck_rows_job{k: p.pool.kernels, y: p.writes(y), x: p.reads(x), other: p.reads(other)}
 }
 
 // Normalize sets y to the norm of x.
 func (p *Pool) Normalize(y, x Rows, n Norm) {
-	if y.empty() {
+	require(len(n.Totals) == 0 || len(n.Totals) == 2*y.Count || y.Width == 0, "the norm does not fit the rows")
+	p.once(Step{Tokens: y.Count}, func(r *Routine) { r.Normalize(y.byToken(), x.like(y), n) })
+}
+
+// Normalize takes n.Totals for rows of two columns.
+func (r *Routine) Normalize(y, x Rows, n Norm) {
+	if y.Width == 0 {
 		return
 	}
-	fits := func(s []float32, length int) bool { return len(s) == 0 || len(s) == length }
-	require(y.Width%n.Unit == 0 && fits(n.Weight, n.Unit) && fits(n.Bias, n.Unit) && fits(n.Totals, 2*y.Count), "the norm does not fit the rows")
-	norm := C.ck_norm{unit: C.int(n.Unit), centered: flag(n.Centered), eps: C.float(n.Eps), whole_width: C.int(n.WholeWidth)}
-	C.ck_normalize(p.threads, p.kernels, norm, y.first(y.Count, y.Width), y.shape(), x.first(y.Count, y.Width), C.int(x.Stride),
-		floats(n.Weight), floats(n.Bias), floats(n.Totals))
+	fits := func(s []float32) bool { return len(s) == 0 || len(s) == n.Unit }
+	require(y.Width%n.Unit == 0 && fits(n.Weight) && fits(n.Bias), "the norm does not fit the rows")
+	p := r.onRows(r.forWholeRows(y, x), C.ck_normalize_row, y.Count, y.Width)
+	add(p, C.ck_norm_job{
+		rows: p.rowsJob(y, x, dense(n.Totals, 2)), unit: C.int(n.Unit), centered: flag(n.Centered), eps: C.float(n.Eps), whole_width: C.int(n.WholeWidth),
+		weight: (*C.float)(pinned(&r.pinner, n.Weight)), bias: (*C.float)(pinned(&r.pinner, n.Bias)),
+	})
 }
 
 // Rotate sets y, which is not x, to x with the first 2·pairs features of each head turned. For each
 // row, angles has the cosines and then the sines of the pairs.
 func (p *Pool) Rotate(y, x Rows, angles []float32, headSize, pairs int, interleaved bool) {
-	if y.empty() {
+	p.once(Step{Tokens: y.Count}, func(r *Routine) { r.Rotate(y.byToken(), x.like(y), angles, headSize, pairs, interleaved) })
+}
+
+// Rotate turns the features of each head.
+func (r *Routine) Rotate(y, x Rows, angles []float32, headSize, pairs int, interleaved bool) {
+	if y.Width == 0 {
 		return
 	}
-	require(y.Width%headSize == 0 && 2*pairs <= headSize, "the rotation does not fit the rows")
-	C.ck_rotate(p.threads, p.kernels, y.first(y.Count, y.Width), y.shape(), x.first(y.Count, y.Width), C.int(x.Stride),
-		floats(angles[:2*pairs*y.Count]), C.int(headSize), C.int(pairs), flag(interleaved))
+	require(y.Width%headSize == 0 && 2*pairs <= headSize && len(angles) >= 2*pairs, "the rotation does not fit the rows")
+	p := r.onRows(r.forWholeRows(y, x), C.ck_rotate_row, y.Count, y.Width)
+	add(p, C.ck_rotate_job{rows: p.rowsJob(y, x, dense(angles, 2*pairs)), head_size: C.int(headSize), pairs: C.int(pairs), interleaved: flag(interleaved)})
 }
 
 // An Activation is an element-wise function.
@@ -131,39 +125,60 @@ const (
 
 // Activate sets y to fn(x)·times. The zero Rows leave times out.
 func (p *Pool) Activate(y, x, times Rows, fn Activation) {
-	if !y.empty() {
-		C.ck_activate(p.threads, p.kernels, C.int(fn), y.first(y.Count, y.Width), y.shape(),
-			x.first(y.Count, y.Width), C.int(x.Stride), times.like(y), C.int(times.Stride))
+	p.once(Step{Tokens: y.Count}, func(r *Routine) { r.Activate(y.byToken(), x.like(y), times.like(y), fn) })
+}
+
+// Activate applies an element-wise function.
+func (r *Routine) Activate(y, x, times Rows, fn Activation) {
+	r.elementwise(r.forWholeRows(y, x, times), C.ck_activate_piece, y, x, times, fn, 0)
+}
+
+func (r *Routine) elementwise(work *C.ck_work, kernel unsafe.Pointer, y, x, other Rows, fn Activation, constant float32) {
+	if y.Width == 0 {
+		return
 	}
+	require(other.Width == 0 || other.Width == y.Width, "the rows differ in shape")
+	p := r.onRows(work, kernel, y.Count, y.Width)
+	job := p.rowsJob(y, x, other)
+	job.fn, job.constant = C.int(fn), C.float(constant)
+	add(p, job)
 }
 
 // Add sets y to base + by·x. The zero Rows leave base out.
 func (p *Pool) Add(y, base, x Rows, by float32) {
-	if !y.empty() {
-		C.ck_add(p.threads, p.kernels, y.first(y.Count, y.Width), y.shape(), base.like(y), C.int(base.Stride),
-			x.first(y.Count, y.Width), C.int(x.Stride), C.float(by))
-	}
+	p.once(Step{Tokens: y.Count}, func(r *Routine) { r.Add(y.byToken(), base.like(y), x.like(y), by) })
+}
+
+// Add sums two rows, or scales one.
+func (r *Routine) Add(y, base, x Rows, by float32) {
+	r.elementwise(&C.ck_by_slices, C.ck_add_piece, y, x, base, 0, by)
+}
+
+// Clear sets y to zero.
+func (r *Routine) Clear(y Rows) {
+	p := r.onRows(&C.ck_by_slices, C.ck_add_piece, y.Count, y.Width)
+	add(p, C.ck_rows_job{y: p.writes(y)})
 }
 
 // AddToRows adds weights[i] times row i of x to row rows[i] of y. No row may be named twice.
 func (p *Pool) AddToRows(y Rows, rows []int32, x Rows, weights []float32) {
-	if !x.empty() {
-		y.requireIndices(rows[:x.Count])
-		C.ck_add_to_rows(p.threads, p.kernels, y.first(y.Count, x.Width), C.int(y.Stride), ints(rows),
-			x.first(x.Count, x.Width), x.shape(), floats(weights[:x.Count]))
+	if x.Count == 0 || x.Width == 0 {
+		return
 	}
+	y.requireIndices(rows[:x.Count])
+	require(y.like(x).room() >= y.Count, "rows are shorter than their shape")
+	p.once(Step{Tokens: x.Count, IDs: rows}, func(r *Routine) {
+		scatter := r.onRows(&C.ck_by_rows, C.ck_scatter_row, 0, x.Width)
+		add(scatter, scatter.rowsJob(y.like(x), x.byToken(), dense(weights[:x.Count], 1)))
+	})
 }
 
 // Clamp sets y to x limited to ±limit.
 func (p *Pool) Clamp(y, x Rows, limit float32) {
-	if !y.empty() {
-		C.ck_clamp(p.threads, p.kernels, y.first(y.Count, y.Width), y.shape(), x.first(y.Count, y.Width), C.int(x.Stride), C.float(limit))
-	}
+	p.once(Step{Tokens: y.Count}, func(r *Routine) { r.Clamp(y.byToken(), x.like(y), limit) })
 }
 
-// LogSumExp returns the largest of x and log Σ exp(x). A NaN in x makes the second a NaN.
-func (p *Pool) LogSumExp(x []float32) (largest float32, logSum float64) {
-	peak := C.ck_max_of(p.kernels, floats(x), C.int(len(x)))
-	sum := C.ck_sum_exp(p.kernels, floats(x), C.int(len(x)), peak)
-	return float32(peak), float64(peak) + math.Log(float64(sum))
+// Clamp limits each number.
+func (r *Routine) Clamp(y, x Rows, limit float32) {
+	r.elementwise(r.forWholeRows(y, x), C.ck_clamp_piece, y, x, Rows{}, 0, limit)
 }

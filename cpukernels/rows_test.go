@@ -107,7 +107,7 @@ func plainAttention(a ck.Attention, q, k, v ck.Rows, position, head int) []float
 }
 
 func TestAttentionMatchesItsDefinitionInAnySteps(t *testing.T) {
-	const tokens = 140
+	const tokens = 300
 	cases := []ck.Attention{
 		{Format: ck.F32, HeadSize: 7, FirstHead: 2, Heads: 3, Group: 3, Scale: 0.4, Slopes: []float32{0.01, 0.5, 2}},
 		{Format: ck.F16, HeadSize: 80, Heads: 2, Group: 1, Scale: 0.2, Window: 70},
@@ -119,11 +119,11 @@ func TestAttentionMatchesItsDefinitionInAnySteps(t *testing.T) {
 			width := a.Heads * a.HeadSize
 			q, k, v := normalRows(t, random, tokens, width), exactActivations(t, random, tokens, width), exactActivations(t, random, tokens, width)
 			attend := func(step int) ck.Rows {
-				cache := slices.Repeat([]byte{0xff}, 3*a.PageBytes()) // stale slots are NaN
+				cache := slices.Repeat([]byte{0xff}, 5*a.PageBytes()) // stale slots are NaN
 				y := guarded(t, tokens, width, width)
 				for at := 0; at < tokens; at += step {
 					span := ck.Span{Row: int32(at), Count: int32(min(step, tokens-at)), Position: int32(at), Pages: 1}
-					pool.Attend(y, q, k, v, &a, cache, a.PageBytes(), ck.Batch{Spans: []ck.Span{span}, Pages: []int32{0, 2, 0, 1}})
+					pool.Attend(y, q, k, v, &a, cache, a.PageBytes(), ck.Batch{Spans: []ck.Span{span}, Pages: []int32{0, 2, 4, 0, 3, 1}})
 				}
 				return y
 			}

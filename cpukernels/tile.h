@@ -68,6 +68,10 @@ INLINE const char *fetch_ahead(const char *ahead, size_t stride, int bytes, int 
 		 LANES * vectors(6)}, \
 	};
 
+// Defines name_1, the tile of one row and one strip.
+#define STRIP_VECTORS(rows) (CK_STRIP / LANES)
+#define STRIP_TILE(name, body, format) TILE(name, body, format, STRIP_VECTORS, 1, 1)
+
 // Defines a function that keeps the arithmetic units full with `multiply`, worth ops_per_lane.
 #define PEAK(name, type, multiply, ops_per_lane) \
 	static double name(long rounds) { \

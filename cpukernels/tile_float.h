@@ -118,7 +118,10 @@ BF12_TILE(2)
 BF12_TILE(3)
 BF12_TILE(4)
 
+STRIP_TILE(bf16_strip_tiles, float_tile, CK_BF16)
+
 static void fill_bf16_tiles(ck_kernels *k, ck_tiles plain) {
+	k->strips[CK_BF16] = bf16_strip_tiles_1;
 	k->tiles[CK_BF16] = plain;
 	k->tiles[CK_BF12] = (ck_tiles){plain.input, BF12_ROWS, {bf12_tiles_0, bf12_tiles_1, bf12_tiles_2, bf12_tiles_3, bf12_tiles_4}, {0}};
 }
@@ -138,6 +141,8 @@ TILES(f16_tiles, float_tile, CK_F16, CK_INPUT_F32, FLOAT_VECTORS, FLOAT_ROWS)
 TILES(bf16_tiles, float_tile, CK_BF16, CK_INPUT_F32, FLOAT_VECTORS, FLOAT_ROWS)
 TILES(narrow_f32_tiles, float_tile, CK_F32, CK_INPUT_F32, ONE_VECTOR, FLOAT_ROWS)
 TILES(narrow_f16_tiles, float_tile, CK_F16, CK_INPUT_F32, ONE_VECTOR, FLOAT_ROWS)
+STRIP_TILE(f32_strip_tiles, float_tile, CK_F32)
+STRIP_TILE(f16_strip_tiles, float_tile, CK_F16)
 PEAK(f32_peak, vf, dot_f32, 2)
 
 static void fill_float_tiles(ck_kernels *k) {
@@ -146,6 +151,9 @@ static void fill_float_tiles(ck_kernels *k) {
 	fill_bf16_tiles(k, bf16_tiles);
 	k->narrow_tiles[CK_F32] = narrow_f32_tiles;
 	k->narrow_tiles[CK_F16] = narrow_f16_tiles;
+	k->strips[CK_F32] = f32_strip_tiles_1;
+	k->strips[CK_F16] = f16_strip_tiles_1;
+	k->row_costs[CK_F32] = k->row_costs[CK_F16] = k->row_costs[CK_BF16] = k->row_costs[CK_BF12] = 16;
 	k->shrink_bf12 = shrink_bf12;
 	k->peak[CK_INPUT_F32] = f32_peak;
 }

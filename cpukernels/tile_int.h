@@ -97,10 +97,16 @@ INLINE void int_tile(const ck_tile *t, int format, int rows, int vectors) {
 
 TILES(int8_tiles, int_tile, CK_INT8, CK_INPUT_INT8, INT_VECTORS, INT_ROWS)
 TILES(int4_tiles, int_tile, CK_INT4, CK_INPUT_INT8, INT_VECTORS, INT_ROWS)
+STRIP_TILE(int8_strip_tiles, int_tile, CK_INT8)
+STRIP_TILE(int4_strip_tiles, int_tile, CK_INT4)
 PEAK(int8_peak, vi, dot4, 8)
 
 static void fill_int_tiles(ck_kernels *k) {
 	k->tiles[CK_INT8] = int8_tiles;
 	k->tiles[CK_INT4] = int4_tiles;
+	k->strips[CK_INT8] = int8_strip_tiles_1;
+	k->strips[CK_INT4] = int4_strip_tiles_1;
+	k->row_costs[CK_INT4] = 8;
+	k->row_costs[CK_INT8] = NARROW_DOT4 ? 11 : 7;
 	k->peak[CK_INPUT_INT8] = int8_peak;
 }

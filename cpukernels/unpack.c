@@ -67,20 +67,11 @@ static void expand_row(const ck_kernels *k, const ck_matrix *m, int row, float *
 	}
 }
 
-typedef struct {
-	const ck_kernels *k;
-	const ck_matrix *m;
-	float *y;
-	size_t stride;
-	const int32_t *ids;
-	int first_id;
-} lookup;
-
-static void lookup_row(const void *job, int index, char *scratch) {
-	const lookup *j = job;
-	const ck_matrix *m = j->m;
-	float *y = j->y + index * j->stride;
-	int row = j->ids[index] - j->first_id, lane = row % CK_PANEL;
+void ck_lookup_row(const void *job, const ck_piece *at) {
+	const ck_lookup_job *j = job;
+	const ck_matrix *m = &j->m;
+	float *y = ck_at(j->y, at);
+	int row = (j->by_position ? at->self->step->positions : at->self->step->ids)[at->row] - j->first_id, lane = row % CK_PANEL;
 	if (row < 0 || row >= m->outputs) {
 		memset(y, 0, m->inputs * sizeof(float));
 		return;
@@ -92,12 +83,7 @@ static void lookup_row(const void *job, int index, char *scratch) {
 	case CK_BF16:
 		for (int i = 0; i < m->inputs; i++) y[i] = from_bits(word_at(panel, ((size_t)i / 2 * CK_PANEL + lane) * 2 + i % 2) << 16);
 		break;
-	case CK_BF12: expand_row(j->k, m, row, y, scratch); break;
+	case CK_BF12: expand_row(j->k, m, row, y, at->self->scratch); break;
 	default: dequantize_row(m, row, y);
 	}
-}
-
-void ck_lookup(ck_pool *pool, const ck_kernels *k, const ck_matrix *m, float *y, ck_shape shape, const int32_t *ids, int first_id) {
-	lookup j = {k, m, y, shape.stride, ids, first_id};
-	ck_pool_run_rows(pool, lookup_row, &j, shape.count, 16 * m->inputs);
 }

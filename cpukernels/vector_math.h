@@ -65,7 +65,9 @@ static void activate(float *y, const float *x, const float *times, int n, int fn
 
 static float maximum(const float *x, int n) {
 	vf best = splat(-INFINITY);
-	for (int i = 0; i < n; i += LANES) best = larger(load_some(x + i, n - i, -INFINITY), best);
+	int i = 0;
+	for (; i + LANES <= n; i += LANES) best = larger(load(x + i), best);
+	if (i < n) best = larger(load_some(x + i, n - i, -INFINITY), best);
 	return lane_max(best);
 }
 
@@ -78,6 +80,45 @@ static float sum_exp(const float *x, int n, float minus) {
 		total += lane_sum(sums);
 	}
 	return (float)total;
+}
+
+static void weigh(float *y, const float *x, int n, float minus, float by) {
+	for (int i = 0; i < n; i += LANES) store_some(y + i, exponential((load_some(x + i, n - i, minus) - minus) * by), n - i);
+}
+
+static ck_tally tally(const float *scores, const float *weights, int n, float pivot) {
+	enum { RUN = 32 * LANES }; // as in sum_exp
+	ck_tally t = {0};
+	vi above = {0}, equal = {0};
+	int i = 0;
+	for (; i + RUN <= n; i += RUN) {
+		vf sums[2] = {{0}, {0}};
+		UNROLLED for (int at = 0; at < RUN; at += LANES) {
+			const vf x = load(scores + i + at);
+			above -= x > pivot, equal -= x == pivot;
+			if (weights) sums[at / LANES % 2] += (vf)((vi)load(weights + i + at) & (x > pivot));
+		}
+		t.weight_above += lane_sum(sums[0] + sums[1]);
+	}
+	for (int lane = 0; lane < LANES; lane++) t.above += above[lane], t.equal += equal[lane];
+	for (; i < n; i++) {
+		t.above += scores[i] > pivot, t.equal += scores[i] == pivot;
+		if (weights && scores[i] > pivot) t.weight_above += weights[i];
+	}
+	return t;
+}
+
+static int list_between(int32_t *indices, const float *scores, int n, float low, float high) {
+	int count = 0, i = 0;
+	for (; i + 64 <= n; i += 64) {
+		uint64_t bits = 0;
+		UNROLLED for (int at = 0; at < 64; at += LANES) bits |= lane_bits((load(scores + i + at) > low) & ~(load(scores + i + at) >= high)) << at;
+		for (; bits; bits &= bits - 1) indices[count++] = i + __builtin_ctzll(bits);
+	}
+	for (; i < n; i++) {
+		if (scores[i] > low && !(scores[i] >= high)) indices[count++] = i;
+	}
+	return count;
 }
 
 // 2^x for x up to 0, within 2e-7. It is exactly 0 below -80, where a weight changes no sum
@@ -108,7 +149,7 @@ INLINE vf adjusted(const ck_softmax *s, const ck_softmax_row *row, vf score, int
 
 static void softmax(const ck_softmax *s, ck_softmax_row *state, float *scores, float *out, int rows, int first_key) {
 	enum { VECTORS = CK_PANEL / LANES };
-	for (ck_softmax_row *row = state; row < state + rows; row++, scores += CK_PANEL, out += s->width) {
+	for (ck_softmax_row *row = state; row < state + rows; row++, scores += CK_PANEL, out += s->stride) {
 		const int distance = first_key - row->position;
 		float scale = s->scale;
 		if (distance + CK_PANEL > 1 || distance <= -s->window || row->slope != 0 || s->soft_cap != 0 || scale <= 0) {
@@ -118,7 +159,9 @@ static void softmax(const ck_softmax *s, ck_softmax_row *state, float *scores, f
 		vf best = splat(-INFINITY), sums = load(row->sums);
 		UNROLLED for (int v = 0; v < VECTORS; v++) best = larger(load(scores + v * LANES), best);
 		const float max = lane_max(best) * scale;
-		if (max > row->max) {
+		if (row->max == CK_NO_SCORE && max > row->max) {
+			row->max = max; // there is nothing to rescale yet
+		} else if (max > row->max) {
 			const vf rescale = weight_of(splat((row->max - max) * LOG2_E));
 			for (int i = 0; i < s->width; i += LANES) store(out + i, load(out + i) * rescale);
 			sums *= rescale;
@@ -134,9 +177,22 @@ static void softmax(const ck_softmax *s, ck_softmax_row *state, float *scores, f
 	}
 }
 
+// A partial result without a score changes nothing, and the first with one is taken over exactly.
+static void merge(float *total, const float *partial, int width) {
+	const float max = partial[width] > total[width] ? partial[width] : total[width];
+	const vf kept = weight_of(splat((total[width] - max) * LOG2_E)), added = weight_of(splat((partial[width] - max) * LOG2_E));
+	for (int i = 0; i < width; i += LANES) store(total + i, mul_add(load(total + i), kept, load(partial + i) * added));
+	total[width] = max;
+	total[width + 1] = total[width + 1] * kept[0] + partial[width + 1] * added[0];
+}
+
 static void fill_math(ck_kernels *k) {
 	k->activate = activate;
 	k->max = maximum;
 	k->sum_exp = sum_exp;
+	k->weigh = weigh;
+	k->tally = tally;
+	k->list_between = list_between;
 	k->softmax = softmax;
+	k->merge = merge;
 }

@@ -26,7 +26,8 @@ func newBenchCommand() *cobra.Command {
 		Short: "Time prefill and decode against the machine's limits",
 		Long:  "Time prefill and decode against the machine's limits. A llama-bench command after -- runs in alternating rounds.",
 		Example: `  cleave bench --ranks 2 --dtype int4
-  cleave bench -m ./tinyllama --random-weights -- llama-bench -m tinyllama.gguf`,
+  cleave bench -m ./tinyllama --random-weights -- llama-bench -m tinyllama.gguf
+  cleave bench --ranks 2 --project-threads 48 --project-bandwidth 250`,
 	}
 	flags.add(command)
 	command.Flags().BoolVar(&flags.options.RandomWeights, "random-weights", false, "read only config.json")
@@ -34,6 +35,8 @@ func newBenchCommand() *cobra.Command {
 	command.Flags().IntVar(&options.NewTokens, "new-tokens", 0, "tokens to decode after it (default 64, or a quarter of a short context)")
 	command.Flags().IntVar(&options.BatchSize, "batch-size", 1, "sequences at once")
 	command.Flags().IntVar(&options.Rounds, "rounds", 5, "runs to take medians of")
+	command.Flags().IntVar(&options.ProjectThreads, "project-threads", 0, "also project the speed for ranks of so many threads each")
+	command.Flags().Float64Var(&options.ProjectBandwidth, "project-bandwidth", 0, "also project the speed for ranks of so many GB/s each")
 	collectives := command.Flags().Bool("collectives", false, "time all-reduce on each transport, in place of a model")
 	asJSON := addJSONFlag(command)
 	command.RunE = func(command *cobra.Command, peer []string) error {
@@ -41,7 +44,7 @@ func newBenchCommand() *cobra.Command {
 			return usagef("unexpected argument %q: a peer's command goes after --", peer[0])
 		}
 		load, err := flags.resolve(command)
-		if err = cmp.Or(err, requirePositive(command, "prompt-tokens", "new-tokens", "batch-size", "rounds")); err != nil {
+		if err = cmp.Or(err, requirePositive(command, "prompt-tokens", "new-tokens", "batch-size", "rounds", "project-threads", "project-bandwidth")); err != nil {
 			return err
 		}
 		if *collectives {
@@ -91,6 +94,11 @@ func printBench(r bench.Result) {
 	fmt.Println(formatProfile(r.PrefillProfile))
 	fmt.Printf("decode of %d: %.1f tokens/s, %.0f%% of the memory bandwidth (%.1f GB/s)%s\n",
 		r.NewTokens, r.DecodeTokensPerS, 100*r.DecodeBandwidthShare, r.BandwidthBytesPerS/1e9, formatProfile(r.DecodeProfile))
+	if p := r.Projected; p != nil {
+		fmt.Printf("projected, not measured, for %d ranks × %d threads at %.4g GB/s a rank\n", r.Ranks, p.Threads, p.BandwidthBytesPerS/1e9)
+		fmt.Printf("prefill: %.1f tokens/s, threads %.0f%% busy%s\n", p.PrefillTokensPerS, 100*p.PrefillBusy, formatProfile(p.PrefillProfile))
+		fmt.Printf("decode: %.1f tokens/s, %.0f%% of the memory bandwidth%s\n", p.DecodeTokensPerS, 100*p.DecodeBandwidthShare, formatProfile(p.DecodeProfile))
+	}
 	if p := r.Peer; p != nil {
 		const line = "peer's %s: %.1f tokens/s; cleave is %.2f times as fast (%.2f to %.2f)\n"
 		fmt.Printf(line, "prefill", p.PrefillTokensPerS, p.PrefillRatio.Median, p.PrefillRatio.Min, p.PrefillRatio.Max)

@@ -60,6 +60,12 @@ MODEL int byte_products(__m512i a, __m512i b, int first, int count) {
 	return sum;
 }
 
+MODEL uint16_t _mm512_movepi32_mask(__m512i a) {
+	uint16_t bits = 0;
+	EACH(16) bits |= ((u32x16)a)[i] >> 31 << i;
+	return bits;
+}
+
 MODEL float pair_step(float sum, __m512bh a, __m512bh b, int at) { return flush(fmaf(from_bf16_word(a[at]), from_bf16_word(b[at]), flush(sum))); }
 
 LANEWISE(__m512, _mm512_fmadd_ps, (__m512 a, __m512 b, __m512 c), __m512, 16, fmaf(a[i], b[i], c[i]))

@@ -51,6 +51,7 @@ func (m *Model) Layout(matrix Matrix) cpukernels.Layout {
 // Weights returns a matrix ready to pack, without its bias.
 func (m *Model) Weights(matrix Matrix) (cpukernels.Weights, error) {
 	w := cpukernels.Weights{Layout: m.Layout(matrix), Columns: m.window(matrix.Parts[0]).Len(), Symmetric: m.precision.Symmetric}
+	w.Plain = matrix.Role == Small // a router has few panels, which threads can share only in this form
 	for _, part := range matrix.Parts {
 		if err := m.addSources(&w, matrix.Role, part); err != nil {
 			return w, err

@@ -19,6 +19,8 @@ type Change struct {
 	// Dir is a checkpoint folder or, with Adapter, a LoRA adapter's. No folder unloads the adapter.
 	Dir     string
 	Adapter bool
+	// Projection, if set, is all that changes.
+	Projection *projection
 }
 
 // CheckAdapter refuses what it can of the adapter in a folder without a model.
@@ -58,6 +60,9 @@ func (m *member) change(own Change) error {
 	all, err := rendezvous.Exchange(m.group, own)
 	if err != nil {
 		return err
+	}
+	if p := all[0].Projection; p != nil {
+		return m.project(*p)
 	}
 	c, open := all[0], m.program.OpenUpdate
 	if c.Adapter {

@@ -8,8 +8,12 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/cleave/cleave/ccl"
 	"github.com/cleave/cleave/internal/job/rendezvous"
+	"github.com/cleave/cleave/internal/run/code"
+	"github.com/cleave/cleave/internal/run/cpu"
 )
 
 // The values of Settings.Comm.
@@ -55,8 +59,12 @@ func (m *member) connect(comm string, timeout time.Duration, tuned bool) (err er
 		m.comm, err = m.joinHosts(hosts, timeout)
 	}
 	if err == nil {
-		comm := m.comm
-		context.AfterFunc(m.Context(), func() { comm.Abort(m.group.Err()) })
+		comm, pool := m.comm, m.pool
+		context.AfterFunc(m.Context(), func() {
+			if comm.Abort(m.group.Err()); pool != nil {
+				pool.Interrupt()
+			}
+		})
 	}
 	return err
 }
@@ -69,6 +77,29 @@ func (m *member) joinSegment() (*ccl.Comm, error) {
 	}
 	defer segment.Close()
 	return ccl.JoinSegment(segment, slices.Index(local, m.Rank()), len(local), m.places[m.Rank()].spin())
+}
+
+// joinThreads lets the threads of CPU ranks that all share memory run the collectives.
+func (m *member) joinThreads(listing *code.Listing) error {
+	device, onCPU := m.device.(*cpu.Device)
+	if !onCPU || len(m.places) == 1 || len(m.networked) > 0 {
+		return nil
+	}
+	share := func(bytes int) (*os.File, error) {
+		return m.group.ShareFile(func() (*os.File, error) {
+			fd, err := unix.MemfdCreate("cleave-sums", unix.MFD_CLOEXEC)
+			if err != nil {
+				return nil, fmt.Errorf("create shared memory: %w", err)
+			}
+			file := os.NewFile(uintptr(fd), "shared memory")
+			if err := file.Truncate(int64(bytes)); err != nil {
+				file.Close()
+				return nil, err
+			}
+			return file, nil
+		})
+	}
+	return device.Join(share, m.Rank(), len(m.places), listing, m.limits)
 }
 
 func (m *member) joinHosts(hosts [][]int, timeout time.Duration) (*ccl.Comm, error) {

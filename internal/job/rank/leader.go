@@ -98,8 +98,8 @@ func (l *Leader) Run(step *backend.Step) (logits cpukernels.Rows, err error) {
 	return logits, nil
 }
 
-// LogSumExp returns the largest of x and log Σ exp(x).
-func (l *Leader) LogSumExp(x []float32) (largest float32, logSum float64) { return l.pool.LogSumExp(x) }
+// Pool has rank 0's threads.
+func (l *Leader) Pool() *cpukernels.Pool { return l.pool }
 
 // Work returns what the steps so far have cost rank 0.
 func (l *Leader) Work() backend.Work { return l.program.Work() }

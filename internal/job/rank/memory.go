@@ -131,8 +131,8 @@ func (m *member) reserveCache(groups []code.CacheGroup, pages []int) error {
 }
 
 // agreeOnLimits takes the smallest step that suits any rank.
-func (m *member) agreeOnLimits(listing *code.Listing, spare int64) (code.Limits, error) {
-	limits := listing.Limits(code.Machine{Threads: m.places[m.Rank()].Threads, Spare: spare, MaxTokens: m.device.MaxTokens()})
+func (m *member) agreeOnLimits(listing *code.Listing) (code.Limits, error) {
+	limits := listing.Limits(code.Machine{Threads: m.pool.Threads(), Spare: m.spare, MaxTokens: m.device.MaxTokens()})
 	all, err := rendezvous.Exchange(m.group, limits)
 	for _, other := range all {
 		limits = code.Limits{Tokens: min(limits.Tokens, other.Tokens), Logits: min(limits.Logits, other.Logits)}

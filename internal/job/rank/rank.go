@@ -71,7 +71,9 @@ type member struct {
 	places []Place
 	cache  cache.Sizes
 	limits code.Limits
-	comm   *ccl.Comm
+	// spare is the memory from which the limits follow.
+	spare int64
+	comm  *ccl.Comm
 	// networked lists the ranks that use oneCCL.
 	networked []int
 	pool      *cpukernels.Pool
@@ -109,13 +111,17 @@ func (m *member) load(options Options) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", options.Dir, err)
 	}
-	if m.limits, err = m.agreeOnLimits(listing, room.Spare); err != nil {
+	m.spare = room.Spare
+	if m.limits, err = m.agreeOnLimits(listing); err != nil {
 		return err
 	}
 	if err := m.connect(options.Comm, options.Timeout, false); err != nil {
 		return err
 	}
-	if m.program, err = program.Load(program.Rank{Model: m.model, Plan: plan, Device: m.device, Comm: m.comm, Limits: m.limits}, listing, options.Progress); err != nil {
+	if err := m.joinThreads(listing); err != nil {
+		return err
+	}
+	if m.program, err = program.Load(program.Rank{Model: m.model, Plan: plan, Device: m.device, Pool: m.pool, Comm: m.comm, Limits: m.limits}, listing, options.Progress); err != nil {
 		return err
 	}
 	// This wait has no limit, unlike a collective's: loading may take one rank much longer.

@@ -35,8 +35,9 @@ type Device interface {
 	// Copy sets y to x.
 	Copy(y, x Rows)
 
-	// Bind returns the kernel of an instruction, or an error that names one without a kernel.
-	Bind(code.Instruction, *Memory) (func(tokens int), error)
+	// Bind returns a routine of the first instructions, as many as it can take. It leaves to the host the
+	// collectives that it cannot run, and any other instruction without a kernel is an error that names it.
+	Bind([]code.Instruction, *Memory) (routine Routine, taken int, err error)
 	// Begin starts a step: it copies and discards pages, and keeps what the kernels need.
 	Begin(step *Step)
 
@@ -44,11 +45,16 @@ type Device interface {
 	Close()
 }
 
+// A Routine runs some instructions for so many tokens of the step in hand.
+type Routine interface {
+	Run(tokens int, work *Work) error
+	Close()
+}
+
 // A Matrix is packed weights on a device.
 type Matrix interface {
 	// Bytes is the memory that a product reads.
 	Bytes() int64
-	Outputs() int
 	Free()
 }
 

@@ -1,16 +1,11 @@
 package backend
 
 import (
-	"time"
-
+	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/run/code"
 )
 
-// Work is the running cost of a rank's steps.
-type Work struct {
-	// WeightBytes is the memory that products have read, and Operations their multiplications and additions.
-	WeightBytes, Operations int64
-	// CacheBytes is the part of the KV cache that attention has read, once for each run.
-	CacheBytes int64
-	Time       [code.Kinds]time.Duration
-}
+// Work is the running cost of a rank's steps. Its Time is by code.Kind.
+type Work = cpukernels.Cost
+
+var _ [cpukernels.Tags - code.Kinds]struct{} // each kind is a tag

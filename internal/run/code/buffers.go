@@ -63,7 +63,7 @@ func padded(width, picks int) Buffer {
 func (c *lowerer) take(width int, like Buffer) Value {
 	v := Value{Width: width}
 	for i, b := range c.Buffers {
-		if c.readers[i+1] == 0 && b.Stride == like.Stride && b.Picks == like.Picks {
+		if c.readers[i+1] == 0 && !c.recent[i+1] && b.Stride == like.Stride && b.Picks == like.Picks {
 			v.Buffer = i + 1
 			break
 		}

@@ -19,8 +19,8 @@ func (c *lowerer) allReduce(x Value) {
 type AllGather struct {
 	Y, X   Value
 	Widths []int
-	// Needed is false on a rank that only gives its part.
-	Needed bool
+	// ToLeader marks the logits, which only rank 0 needs. They have a buffer to themselves.
+	ToLeader bool
 }
 
 // Kind is Collectives.
@@ -28,13 +28,17 @@ func (AllGather) Kind() Kind { return Collectives }
 
 func (a AllGather) String() string { return call(a.Y, "all-gather", a.X) }
 
-func (c *lowerer) allGather(x Value, axis *graph.Axis, needed bool) Value {
+func (c *lowerer) allGather(x Value, axis *graph.Axis, toLeader bool) Value {
 	widths := make([]int, c.plan.Ranks)
 	for rank := range widths {
 		widths[rank] = c.plan.Owned(axis, rank).Len()
 	}
-	y := c.take(axis.Width(), Buffer{Stride: axis.Width(), Picks: c.buffer(x).Picks})
+	like, take := Buffer{Stride: axis.Width(), Picks: c.buffer(x).Picks, InBody: c.inBody}, c.take
+	if toLeader {
+		take = c.newBuffer
+	}
+	y := take(axis.Width(), like)
 	c.share(x, y)
-	c.emit(AllGather{y, x.last(widths[c.rank]), widths, needed}) // without the KV heads that an earlier rank has too
+	c.emit(AllGather{y, x.last(widths[c.rank]), widths, toLeader}) // without the KV heads that an earlier rank has too
 	return y
 }

@@ -31,13 +31,13 @@ func (c *lowerer) newDetour(matrix int) Detour {
 	return d
 }
 
-// detour adds the adapter's part to y, the result of matrix i of each run of a product.
-func (c *lowerer) detour(around Product, y Value, i int, runs [][]int) {
-	down, up, rank := Product{X: around.X}, Product{}, 0
-	for run, matrices := range runs {
-		if d := c.newDetour(matrices[i]); len(d.Layers) > 0 {
+// detour adds the adapter's part to y, the product of x and one matrix for each run.
+func (c *lowerer) detour(x Value, y Value, matrices []Part) {
+	down, up, rank := Product{X: x}, Product{}, 0
+	for _, part := range matrices {
+		if d := c.newDetour(part.Matrix); len(d.Layers) > 0 {
 			first := len(c.Matrices) + 2*len(c.Detours)
-			down.Parts, up.Parts = append(down.Parts, Part{Run: run, Matrix: first}), append(up.Parts, Part{Run: run, Matrix: first + 1})
+			down.Parts, up.Parts = append(down.Parts, Part{Run: part.Run, Matrix: first}), append(up.Parts, Part{Run: part.Run, Matrix: first + 1})
 			c.Detours, rank = append(c.Detours, d), max(rank, d.Down.Outputs)
 		}
 	}
@@ -47,7 +47,7 @@ func (c *lowerer) detour(around Product, y Value, i int, runs [][]int) {
 	picks := c.buffer(y).Picks
 	down.Y = c.take(rank, padded(rank, picks))
 	up.X, up.Y = down.Y, c.take(y.Width, padded(y.Width, picks))
-	if len(up.Parts) < len(runs) {
+	if len(up.Parts) < len(matrices) {
 		c.emit(Clear{up.Y})
 	}
 	c.emit(down, up, Add{y, y, up.Y, 1})

@@ -24,15 +24,25 @@ func (Route) Kind() Kind { return Other }
 func (r Route) String() string { return fmt.Sprintf("route %d of %v", r.Picks, r.Logits) }
 
 // A Combine sets each token's row of Y to the sum of its rows of X, weighted as the latest Route
-// says and added in the order of the experts.
-type Combine struct{ Y, X Value }
+// says and added in the order of the experts. It passes over the rows of other Experts.
+type Combine struct {
+	Y, X    Value
+	Experts autotp.Range
+}
 
 // Kind is Other.
 func (Combine) Kind() Kind { return Other }
 
-func (c Combine) String() string { return call(c.Y, "combine", c.X) }
+func (c Combine) String() string {
+	return call(c.Y, "combine", c.X, fmt.Sprintf("experts %d:%d", c.Experts.From, c.Experts.To))
+}
 
 func (c *lowerer) mixture(action *autotp.Action, op graph.Experts) {
+	held := c.plan.Experts(action, c.rank)
+	if held.Len() == 0 {
+		c.emit(Clear{c.result(action)})
+		return
+	}
 	var widening, narrowing [][]int
 	for _, matrices := range c.experts[action] {
 		widening, narrowing = append(widening, matrices[:len(matrices)-1]), append(narrowing, matrices[len(matrices)-1:])
@@ -40,12 +50,12 @@ func (c *lowerer) mixture(action *autotp.Action, op graph.Experts) {
 	router, inner := c.input(action, 1), c.plan.Features(op.Inner, c.rank).Len()
 	c.share(router)
 	c.emit(Route{router, op.TopK, op.Renormalize})
-	wide := c.multiply(c.input(action, 0), op.TopK, widening...)
+	wide := c.multiply(c.input(action, 0), op.TopK, held.From, widening...)
 	hidden := c.take(inner, padded(inner, op.TopK))
 	c.emit(Activate{hidden, wide[0].Columns(0, inner), wide[len(wide)-1].last(inner), activations[op.Fn]})
 	if action.GathersInner() {
-		hidden = c.allGather(hidden, op.Inner, true)
+		hidden = c.allGather(hidden, op.Inner, false)
 	}
-	narrow := c.multiply(hidden, op.TopK, narrowing...)
-	c.emit(Combine{c.result(action), narrow[0]})
+	narrow := c.multiply(hidden, op.TopK, held.From, narrowing...)
+	c.emit(Combine{c.result(action), narrow[0], held})
 }

@@ -45,7 +45,7 @@ type layout struct {
 	matrices []Matrix
 	linears  map[*autotp.Action]*siblings
 	tables   map[*autotp.Action]int
-	// experts has, for each expert, the matrices of its gate and up layers and then of its down layer.
+	// experts has, for each expert that the rank holds, the matrices of its gate and up layers and then of its down layer.
 	experts map[*autotp.Action][][]int
 }
 
@@ -111,7 +111,8 @@ func (l *layout) addLinear(action *autotp.Action, readers map[*autotp.Action]*si
 
 // addExperts stacks gate and up in all experts or in none, so that their results share columns.
 func (l *layout) addExperts(action *autotp.Action) {
-	experts := slices.Collect(slices.Chunk(l.plan.Slices(action, l.rank), 3))
+	held := l.plan.Experts(action, l.rank)
+	experts := slices.Collect(slices.Chunk(l.plan.Slices(action, l.rank), 3))[held.From:held.To]
 	apart := slices.ContainsFunc(experts, func(parts []autotp.Slice) bool { return !l.model.Stackable(parts[0], parts[1]) })
 	for _, parts := range experts {
 		stacks := [][]autotp.Slice{parts[:2], parts[2:]}

@@ -36,6 +36,7 @@ func (l *Listing) Limits(m Machine) Limits {
 	for tokens < wanted && 2*tokens <= m.MaxTokens && l.ActivationBytes(Limits{Tokens: 2 * tokens}) <= m.Spare/activationShare {
 		tokens *= 2
 	}
+	// With a single token, each thread has a row of its own.
 	rows := m.Spare / logitsShare / max(l.ActivationBytes(Limits{Logits: 1}), 1)
-	return Limits{tokens, int(min(max(rows, leastLogits), int64(tokens)))}
+	return Limits{tokens, int(min(max(rows, leastLogits, int64(m.Threads)), int64(tokens)))}
 }

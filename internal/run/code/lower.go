@@ -3,6 +3,7 @@ package code
 import (
 	"fmt"
 	"reflect"
+	"slices"
 
 	"github.com/cleave/cleave/autotp"
 	"github.com/cleave/cleave/internal/files/lora"
@@ -28,7 +29,10 @@ type lowerer struct {
 	uses    map[*autotp.Action]int
 	readers map[int]int
 	// taken has the buffers that the action in hand took.
-	taken   []Value
+	taken []Value
+	// recent has those that were in use since the last product or attention. Threads need not meet
+	// between the instructions up to the next one, so long as none overwrites what another reads.
+	recent  map[int]bool
 	inBody  bool
 	emitted []Instruction
 }
@@ -39,7 +43,7 @@ func Lower(model *weights.Model, plan *autotp.Plan, rank int, adapter lora.Adapt
 	held := newLayout(model, plan, rank)
 	c := &lowerer{
 		Listing: &Listing{Matrices: held.matrices}, layout: held, adapter: adapter, inBody: true,
-		values: map[*autotp.Action]Value{}, uses: map[*autotp.Action]int{}, readers: map[int]int{},
+		values: map[*autotp.Action]Value{}, uses: map[*autotp.Action]int{}, readers: map[int]int{}, recent: map[int]bool{},
 	}
 	bodyEnd, last := 0, plan.Actions[len(plan.Actions)-1]
 	for i, action := range plan.Actions {
@@ -60,6 +64,7 @@ func Lower(model *weights.Model, plan *autotp.Plan, rank int, adapter lora.Adapt
 		}
 		for _, v := range c.taken {
 			c.readers[v.Buffer]--
+			c.recent[v.Buffer] = true
 		}
 		if c.taken = nil; i == bodyEnd {
 			c.endBody()
@@ -83,9 +88,7 @@ func (c *lowerer) lower(action *autotp.Action) error {
 		c.allReduce(c.input(action, 0))
 		c.alias(action, c.input(action, 0))
 	case autotp.AllGather:
-		// Only the leader samples.
-		needed := c.rank == 0 || action != c.plan.Actions[len(c.plan.Actions)-1]
-		c.alias(action, c.allGather(c.input(action, 0), action.Node.Axis, needed))
+		c.alias(action, c.allGather(c.input(action, 0), action.Node.Axis, action == c.plan.Actions[len(c.plan.Actions)-1]))
 	case autotp.Narrow:
 		held := c.plan.Held(action, c.rank)
 		c.alias(action, c.input(action, 0).Columns(held.From, held.Len()))
@@ -99,7 +102,12 @@ func (c *lowerer) lower(action *autotp.Action) error {
 	return nil
 }
 
-func (c *lowerer) emit(instructions ...Instruction) { c.emitted = append(c.emitted, instructions...) }
+func (c *lowerer) emit(instructions ...Instruction) {
+	c.emitted = append(c.emitted, instructions...)
+	if slices.ContainsFunc(instructions, func(i Instruction) bool { return i.Kind() == Products || i.Kind() == Attention }) {
+		clear(c.recent)
+	}
+}
 
 // width is the number of features of an action's value that this rank holds.
 func (c *lowerer) width(action *autotp.Action) int { return c.plan.Held(action, c.rank).Len() }

@@ -73,7 +73,7 @@ func TestALayerIsLoweredInOrder(t *testing.T) {
 		if got := names(l); got != want {
 			t.Errorf("rank %d runs\n%s", rank, l)
 		}
-		if gather := all[code.AllGather](l)[0]; gather.Needed != (rank == 0) || !slices.Equal(gather.Widths, []int{26, 24}) {
+		if gather := all[code.AllGather](l)[0]; !gather.ToLeader || !slices.Equal(gather.Widths, []int{26, 24}) {
 			t.Errorf("rank %d gathers the logits by %+v", rank, gather)
 		}
 		if logits := l.Buffers[l.Logits.Buffer-1]; logits.Floats(code.Limits{Tokens: 256, Logits: 3}) != 3*50 {

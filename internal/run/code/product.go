@@ -35,27 +35,29 @@ func (p Product) String() string {
 			operands = append(operands, fmt.Sprintf("m%d at %d", part.Matrix, part.Column))
 		}
 	}
-	return call(p.Y, "product", append(operands, when(last.Run > 0, "… m%d in run %d", last.Matrix, last.Run))...)
+	return call(p.Y, "product", append(operands, when(last.Run > p.Parts[0].Run, "… m%d in run %d", last.Matrix, last.Run))...)
 }
 
 // multiply lays the matrices of each run side by side. It returns the result of each of the first
 // run's, whose columns are those of the other runs too.
-func (c *lowerer) multiply(x Value, picks int, runs ...[]int) (results []Value) {
+func (c *lowerer) multiply(x Value, picks, firstRun int, runs ...[]int) (results []Value) {
 	product, width := Product{X: x}, 0
 	for _, matrix := range runs[0] {
 		results = append(results, Value{Offset: wholePanels(width), Width: c.Matrices[matrix].Layout.Outputs})
 		width = wholePanels(width) + c.Matrices[matrix].Layout.Outputs
 	}
+	byResult := make([][]Part, len(results))
 	for run, matrices := range runs {
 		for i, matrix := range matrices {
-			product.Parts = append(product.Parts, Part{run, matrix, results[i].Offset})
+			part := Part{firstRun + run, matrix, results[i].Offset}
+			product.Parts, byResult[i] = append(product.Parts, part), append(byResult[i], part)
 		}
 	}
 	product.Y = c.take(width, padded(width, picks))
 	c.emit(product)
 	for i := range results {
 		results[i].Buffer = product.Y.Buffer
-		c.detour(product, results[i], i, runs)
+		c.detour(x, results[i], byResult[i])
 	}
 	return results
 }
@@ -66,7 +68,7 @@ func (c *lowerer) linear(action *autotp.Action, _ graph.Linear) {
 	if action != group.first {
 		return
 	}
-	for i, result := range c.multiply(c.input(action, 0), 0, group.matrices) {
+	for i, result := range c.multiply(c.input(action, 0), 0, 0, group.matrices) {
 		column := 0
 		for _, layer := range group.layers[i] {
 			c.alias(layer, result.Columns(column, c.width(layer)))

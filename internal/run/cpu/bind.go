@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/cleave/cleave/cpukernels"
@@ -8,52 +9,90 @@ import (
 	"github.com/cleave/cleave/internal/run/code"
 )
 
-func (d *device) Bind(instruction code.Instruction, m *backend.Memory) (func(tokens int), error) {
-	rows := func(v code.Value, tokens int) cpukernels.Rows { return m.Rows(v, tokens).OnHost() }
-	switch i := instruction.(type) {
-	case code.Product:
-		return func(n int) {
-			m.EachPart(i, n, func(y, x backend.Rows, weights backend.Matrix, pick []int32) {
-				d.pool.MatMul(y.OnHost(), x.OnHost(), weights.(*matrix).Matrix, pick)
-			})
-		}, nil
-	case code.Lookup:
-		return func(n int) {
-			d.pool.Lookup(rows(i.Y, n), m.Matrices[i.Matrix].(*matrix).Matrix, d.step.IDs(i.ByPosition), i.First)
-		}, nil
-	case code.Attend:
-		return func(n int) {
-			group, batch := d.cache[i.Cache.Group], cpukernels.Batch{Spans: d.spans, Pages: d.step.Pages[i.Cache.Group]}
-			d.pool.Attend(rows(i.Y, n), rows(i.Q, n), rows(i.K, n), rows(i.V, n), i.Attention, group.memory[i.Cache.Offset:], group.pageBytes, batch)
-		}, nil
-	case code.Combine:
-		return func(n int) {
-			clear(floats(m.Rows(i.Y, n)))
-			m.EachRun(m.Rows(i.X, n), func(tokens []int32, x backend.Rows, weights []float32) {
-				d.pool.AddToRows(rows(i.Y, n), tokens, x.OnHost(), weights)
-			})
-		}, nil
-	case code.Normalize:
-		return func(n int) {
-			d.pool.Normalize(rows(i.Y, n), rows(i.X, n), cpukernels.Norm{
-				Unit: i.Unit, WholeWidth: i.WholeWidth, Centered: i.Centered, Eps: i.Eps,
-				Weight: floats(m.Vector(i.Weight)), Bias: floats(m.Vector(i.Bias)), Totals: floats(m.Rows(i.Totals, n)),
-			})
-		}, nil
-	case code.Moments:
-		return func(n int) { d.pool.Moments(floats(m.Rows(i.Y, n)), rows(i.X, n)) }, nil
-	case code.Rotate:
-		return func(n int) {
-			d.pool.Rotate(rows(i.Y, n), rows(i.X, n), floats(m.Rows(i.Angles, n)), i.HeadSize, i.Angles.Width/2, i.Interleaved)
-		}, nil
-	case code.Activate:
-		return func(n int) { d.pool.Activate(rows(i.Y, n), rows(i.X, n), rows(i.Times, n), i.Fn) }, nil
-	case code.Add:
-		return func(n int) { d.pool.Add(rows(i.Y, n), rows(i.Base, n), rows(i.X, n), i.By) }, nil
-	case code.Clamp:
-		return func(n int) { d.pool.Clamp(rows(i.Y, n), rows(i.X, n), i.Limit) }, nil
-	case code.Clear:
-		return func(n int) { clear(floats(m.Rows(i.Y, n))) }, nil
+// A routine is the same instructions for one token and for more.
+type routine struct {
+	step       *cpukernels.Step
+	lone, many *cpukernels.Routine
+}
+
+func (r routine) Run(tokens int, work *backend.Work) error {
+	if r.step.Tokens = tokens; tokens == 1 {
+		return r.lone.Run(r.step, work)
 	}
-	return nil, fmt.Errorf("no kernel of the CPU runs %T", instruction)
+	return r.many.Run(r.step, work)
+}
+
+func (r routine) Close() {
+	r.lone.Close()
+	r.many.Close()
+}
+
+// Bind takes all instructions up to a collective that needs the host.
+func (d *Device) Bind(instructions []code.Instruction, m *backend.Memory) (_ backend.Routine, taken int, err error) {
+	r := routine{&d.step, d.pool.NewRoutine(true), d.pool.NewRoutine(false)}
+	for ; taken < len(instructions) && !d.needsHost(instructions[taken]); taken++ {
+		if err := cmp.Or(d.add(r.lone, instructions[taken], m), d.add(r.many, instructions[taken], m)); err != nil {
+			r.Close()
+			return nil, 0, err
+		}
+	}
+	return r, taken, nil
+}
+
+func (d *Device) needsHost(instruction code.Instruction) bool {
+	gather, gathers := instruction.(code.AllGather)
+	return instruction.Kind() == code.Collectives && (d.shared == nil || gathers && !gather.ToLeader)
+}
+
+func (d *Device) add(r *cpukernels.Routine, instruction code.Instruction, m *backend.Memory) error {
+	rows := func(v code.Value) cpukernels.Rows { return operand(m, v) }
+	switch r.Tag = int(instruction.Kind()); i := instruction.(type) {
+	case code.Product:
+		var parts []cpukernels.Part
+		for _, part := range i.Parts {
+			parts = append(parts, cpukernels.Part{Run: part.Run, Column: part.Column, Matrix: m.Matrices[part.Matrix].(*matrix).Matrix})
+		}
+		r.Product(rows(i.Y), rows(i.X), parts)
+	case code.Lookup:
+		r.Lookup(rows(i.Y), m.Matrices[i.Matrix].(*matrix).Matrix, i.First, i.ByPosition)
+	case code.Attend:
+		r.Attend(rows(i.Y), rows(i.Q), rows(i.K), rows(i.V), i.Attention, i.Cache.Group, i.Cache.Offset)
+	case code.Route:
+		r.Route(rows(i.Logits), i.Picks, i.Renormalize)
+	case code.Combine:
+		r.Combine(rows(i.Y), rows(i.X), i.Experts.From, i.Experts.To)
+	case code.Normalize:
+		r.Normalize(rows(i.Y), rows(i.X), cpukernels.Norm{
+			Unit: i.Unit, WholeWidth: i.WholeWidth, Centered: i.Centered, Eps: i.Eps,
+			Weight: floats(m.Vector(i.Weight)), Bias: floats(m.Vector(i.Bias)), Totals: rows(i.Totals).Data,
+		})
+	case code.Moments:
+		r.Moments(rows(i.Y), rows(i.X))
+	case code.Rotate:
+		r.Rotate(rows(i.Y), rows(i.X), rows(i.Angles).Data, i.HeadSize, i.Angles.Width/2, i.Interleaved)
+	case code.Activate:
+		r.Activate(rows(i.Y), rows(i.X), rows(i.Times), i.Fn)
+	case code.Add:
+		r.Add(rows(i.Y), rows(i.Base), rows(i.X), i.By)
+	case code.Clamp:
+		r.Clamp(rows(i.Y), rows(i.X), i.Limit)
+	case code.Clear:
+		r.Clear(rows(i.Y))
+	case code.AllReduce:
+		r.AllReduce(rows(i.X))
+	case code.AllGather:
+		d.deliver(r, i, m)
+	default:
+		return fmt.Errorf("no kernel of the CPU runs %T", instruction)
+	}
+	return nil
+}
+
+// operand returns a value as a routine takes it.
+func operand(m *backend.Memory, v code.Value) cpukernels.Rows {
+	rows := m.Rows(v, 0).OnHost()
+	if v.Buffer > 0 {
+		rows.Count = m.Picks(v)
+	}
+	return rows
 }

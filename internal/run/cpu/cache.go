@@ -19,7 +19,8 @@ func (g cacheGroup) page(number int32) []byte {
 	return g.memory[int(number)*g.pageBytes:][:g.pageBytes]
 }
 
-func (d *device) ReserveCache(pages, pageBytes int) error {
+// ReserveCache takes only addresses.
+func (d *Device) ReserveCache(pages, pageBytes int) error {
 	arena, err := cpukernels.NewArena(int64(pages) * int64(pageBytes))
 	if err == nil {
 		d.cache = append(d.cache, cacheGroup{arena, arena.Bytes(pages * pageBytes), pageBytes})
@@ -27,7 +28,7 @@ func (d *device) ReserveCache(pages, pageBytes int) error {
 	return err
 }
 
-func (d *device) movePages(step *backend.Step) {
+func (d *Device) movePages(step *backend.Step) {
 	for _, c := range step.Copies {
 		copy(d.cache[c.Group].page(c.To), d.cache[c.Group].page(c.From))
 	}

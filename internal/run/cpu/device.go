@@ -2,43 +2,57 @@
 package cpu
 
 import (
+	"math"
+
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/run/backend"
 )
 
-// spanTokens is the most tokens that one task of attention takes.
-const spanTokens = 48
-
-type device struct {
+// A Device computes on a pool's threads.
+type Device struct {
 	pool  *cpukernels.Pool
 	cache []cacheGroup
-	step  *backend.Step
-	spans []cpukernels.Span
+	// shared is nil unless the ranks have joined. Its end has the logits.
+	shared []byte
+	logits []float32
+	rank   int
+	step   cpukernels.Step
 }
 
-// New returns a device that computes on the pool's threads.
-func New(pool *cpukernels.Pool) backend.Device { return &device{pool: pool} }
+// New returns a device on the pool, which has to outlast it.
+func New(pool *cpukernels.Pool) *Device { return &Device{pool: pool} }
 
-func (d *device) Kernels() string { return d.pool.Kernels() }
+// Kernels names the pool's kernel set.
+func (d *Device) Kernels() string { return d.pool.Kernels() }
 
 // MaxTokens is where larger steps no longer make products faster.
-func (*device) MaxTokens() int { return 2048 }
+func (*Device) MaxTokens() int { return 2048 }
 
-func (d *device) Close() {
+// Close frees the cache and leaves the other ranks.
+func (d *Device) Close() {
 	for _, group := range d.cache {
 		group.arena.Close()
 	}
+	d.leave()
 }
 
-// The host's view of a block is the block, and a kernel is done when it returns.
-func (*device) Fetch(backend.Rows) error { return nil }
-func (*device) Send(backend.Rows)        {}
+// Fetch has nothing to wait for: a routine is done when it returns.
+func (*Device) Fetch(backend.Rows) error { return nil }
 
-func (d *device) Begin(step *backend.Step) {
+// Send has nothing to do: the host's view of a block is the block.
+func (*Device) Send(backend.Rows) {}
+
+// Copy sets y to x.
+func (*Device) Copy(y, x backend.Rows) { copy(floats(y), floats(x)) }
+
+// Begin starts a step.
+func (d *Device) Begin(step *backend.Step) {
 	d.movePages(step)
-	d.step, d.spans = step, step.AppendSpans(d.spans[:0], spanTokens)
+	d.step.IDs, d.step.Positions = step.IDs(false), step.IDs(true)
+	d.step.Spans, d.step.Caches = step.AppendSpans(d.step.Spans[:0], math.MaxInt32), d.step.Caches[:0]
+	for i, group := range d.cache {
+		d.step.Caches = append(d.step.Caches, cpukernels.Cache{Memory: group.memory, PageBytes: group.pageBytes, Pages: step.Pages[i]})
+	}
 }
-
-func (*device) Copy(y, x backend.Rows) { copy(floats(y), floats(x)) }
 
 func floats(x backend.Rows) []float32 { return x.OnHost().Data[:x.Extent()] }

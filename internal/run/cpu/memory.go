@@ -11,7 +11,7 @@ import (
 )
 
 // Allocate gives rows of activations huge pages, of which only those that steps use become resident.
-func (*device) Allocate(floats int, _ bool) (*backend.Block, error) {
+func (*Device) Allocate(floats int, _ bool) (*backend.Block, error) {
 	const mostOnHeap, hugePage = 1 << 16, 2 << 20
 	if floats <= mostOnHeap {
 		return &backend.Block{Host: make([]float32, floats), Free: func() {}}, nil
@@ -35,12 +35,9 @@ func (s *slab) next() *byte { return unsafe.SliceData(s.Bytes(0)) }
 
 type matrix struct {
 	*cpukernels.Matrix
-	slab    *slab
-	memory  []byte
-	outputs int
+	slab   *slab
+	memory []byte
 }
-
-func (m *matrix) Outputs() int { return m.outputs }
 
 // Free returns the matrix's memory, also where others keep its slab alive.
 func (m *matrix) Free() {
@@ -62,7 +59,8 @@ func discard(memory []byte) {
 
 func address(p *byte) uintptr { return uintptr(unsafe.Pointer(p)) }
 
-func (d *device) Pack(layouts []cpukernels.Layout, read func(int) (cpukernels.Weights, error)) ([]backend.Matrix, error) {
+// Pack puts the matrices into one slab.
+func (d *Device) Pack(layouts []cpukernels.Layout, read func(int) (cpukernels.Weights, error)) ([]backend.Matrix, error) {
 	if len(layouts) == 0 {
 		return nil, nil
 	}
@@ -76,7 +74,7 @@ func (d *device) Pack(layouts []cpukernels.Layout, read func(int) (cpukernels.We
 	}
 	s, matrices := &slab{arena, len(layouts)}, make([]backend.Matrix, len(layouts))
 	for i := range layouts {
-		start, m := s.next(), &matrix{slab: s, outputs: layouts[i].Outputs}
+		start, m := s.next(), &matrix{slab: s}
 		weights, err := read(i)
 		if err == nil {
 			m.Matrix, err = d.pool.Pack(arena, weights)

@@ -56,6 +56,10 @@ func (d *device) attend(y, q, k, v backend.Rows, a *cpukernels.Attention, place 
 	if a.HeadSize > C.MAX_HEAD_SIZE {
 		d.fail(fmt.Errorf("heads of %d features: the CUDA kernels take at most %d; use --device cpu", a.HeadSize, C.MAX_HEAD_SIZE))
 	}
+	for _, run := range d.step.Runs {
+		unseen := max(int(run.Position)+1-cmp.Or(a.Window, math.MaxInt), 0)
+		d.work.CacheBytes += int64(int(run.Position+run.Count)-unseen) * int64(a.PageBytes()/backend.PageTokens)
+	}
 	spans, splits, variant := len(d.batch.spans), d.splits(y.Count*a.Heads), variants[a.Format]
 	if splits > 1 {
 		d.grow(&d.partials, 4*C.PARTIAL_FLOATS*y.Count*a.Heads*splits, false)

@@ -2,29 +2,58 @@ package cuda
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/cleave/cleave/internal/run/backend"
 	"github.com/cleave/cleave/internal/run/code"
 	"github.com/cleave/cleave/models"
 )
 
-func (d *device) Bind(instruction code.Instruction, m *backend.Memory) (func(tokens int), error) {
+// A routine queues the kernels of some instructions.
+type routine struct {
+	*device
+	kernels []func(tokens int)
+	kinds   []code.Kind
+}
+
+func (r *routine) Run(tokens int, work *backend.Work) error {
+	r.work = work
+	for i, kernel := range r.kernels {
+		start := time.Now()
+		kernel(tokens)
+		work.Time[r.kinds[i]] += time.Since(start)
+	}
+	return r.err
+}
+
+func (*routine) Close() {}
+
+func (d *device) Bind(instructions []code.Instruction, m *backend.Memory) (_ backend.Routine, taken int, err error) {
+	r := &routine{device: d}
+	for ; taken < len(instructions) && instructions[taken].Kind() != code.Collectives; taken++ {
+		kernel, err := d.kernelOf(instructions[taken], m)
+		if err != nil {
+			return nil, 0, err
+		}
+		r.kernels, r.kinds = append(r.kernels, kernel), append(r.kinds, instructions[taken].Kind())
+	}
+	return r, taken, nil
+}
+
+func (d *device) kernelOf(instruction code.Instruction, m *backend.Memory) (func(tokens int), error) {
 	switch i := instruction.(type) {
 	case code.Product:
-		return func(n int) { m.EachPart(i, n, d.multiply) }, nil
+		return func(n int) { d.product(i, m, n) }, nil
 	case code.Lookup:
 		return func(n int) { d.lookup(m.Rows(i.Y, n), m.Matrices[i.Matrix], d.step.IDs(i.ByPosition), i.First) }, nil
 	case code.Attend:
 		return func(n int) {
 			d.attend(m.Rows(i.Y, n), m.Rows(i.Q, n), m.Rows(i.K, n), m.Rows(i.V, n), i.Attention, i.Cache)
 		}, nil
+	case code.Route:
+		return func(n int) { d.route(m.Rows(i.Logits, n), i) }, nil
 	case code.Combine:
-		return func(n int) {
-			d.clear(m.Rows(i.Y, n))
-			m.EachRun(m.Rows(i.X, n), func(tokens []int32, x backend.Rows, weights []float32) {
-				d.addToRows(m.Rows(i.Y, n), tokens, x, weights)
-			})
-		}, nil
+		return func(n int) { d.combine(m.Rows(i.Y, n), m.Rows(i.X, n), d.runs[i.Experts.From:i.Experts.To]) }, nil
 	case code.Normalize:
 		return func(n int) {
 			d.normalize(m.Rows(i.Y, n), m.Rows(i.X, n), m.Rows(i.Totals, n), m.Vector(i.Weight), m.Vector(i.Bias), i)

@@ -36,6 +36,9 @@ type device struct {
 	cache  []cacheGroup
 	step   *backend.Step
 	batch  batch
+	// work is that of the running routine, and runs are those of the latest routing.
+	work   *backend.Work
+	runs   []run
 	slopes map[*cpukernels.Attention]address
 	// arranged has a product's activations, expanded its weights for cuBLAS, and partials the splits of attention.
 	arranged, expanded, partials mirror
@@ -43,7 +46,7 @@ type device struct {
 
 // Device returns the GPU as a backend's device, which has to be closed first.
 func (g *GPU) Device(options Options) (backend.Device, error) {
-	d := &device{GPU: g, options: options, slopes: map[*cpukernels.Attention]address{}}
+	d := &device{GPU: g, options: options, work: new(backend.Work), slopes: map[*cpukernels.Attention]address{}}
 	if !options.Deterministic {
 		d.startCuBLAS()
 	}

@@ -53,8 +53,6 @@ func (d *device) newSlab(layouts []cpukernels.Layout) (s *slab, err error) {
 
 func (m *matrix) Bytes() int64 { return m.bytes }
 
-func (m *matrix) Outputs() int { return int(m.c.outputs) }
-
 func (m *matrix) Free() {
 	m.gpu.free(m.c.bias)
 	m.gpu.free(m.c.order)

@@ -50,6 +50,7 @@ type hypothesis struct {
 type beamSearch struct {
 	*Request
 	job    *job
+	pages  *cache.Cache
 	random *rand.Rand
 	// keep is enough extensions that Count remain even if every beam could end with every EOS.
 	keep int
@@ -60,58 +61,67 @@ type beamSearch struct {
 	finished   []hypothesis
 }
 
-func newBeamSearch(j *job, r *Request) *beamSearch {
+func newBeamSearch(j *job, r *Request, pages *cache.Cache) *beamSearch {
 	return &beamSearch{
-		Request: r, job: j, random: r.random(), keep: max(2, 1+len(r.EOS)) * r.Beams.Count,
+		Request: r, job: j, pages: pages, random: r.random(), keep: max(2, 1+len(r.EOS)) * r.Beams.Count,
 		beams: []*beam{{seq: j.sequences[0]}}, waiting: 1,
 	}
 }
 
 // consume notes a beam's best extensions. The beams of one round may arrive in different steps.
-func (b *beamSearch) consume(s *scheduler, seq *sequence, _ int, row logits) {
-	s.cache.Commit(&seq.Sequence) // before it gives way to its extensions
+func (b *beamSearch) consume(s *sampler, seq *sequence, _ int, row logits) func() {
 	from := b.beams[slices.Index(b.job.sequences, seq)]
-	scores, offset := row.values, float32(row.logSum)
+	scores, offset := row.values, float32(row.LogSum)
 	if b.Sampling != nil || b.changeScores(len(seq.Tokens)-len(b.Prompt)) {
-		scores = s.sampler.copyOf(row.values, offset)
+		scores = s.copyOf(row.values, offset)
 		b.apply(scores, row.values, offset, seq.Tokens)
 		offset = 0
 	}
 	var top []candidate
 	switch {
 	case b.Sampling == nil:
-		top = s.sampler.best(scores, b.keep)
+		top = s.best(scores, b.keep)
 	case b.Sampling.filters():
-		top = s.sampler.filter(scores, b.Sampling, max(2, 1+len(b.EOS)))
+		top = s.filter(scores, b.Sampling, max(2, 1+len(b.EOS)))
 	default:
-		top = s.sampler.best(scores, len(scores))
+		top = s.best(scores, len(scores))
 	}
 	if b.Renormalize && len(top) > 0 {
 		offset = b.logSum(s, scores, top)
 	}
-	for _, c := range top {
-		e := extension{from: from, id: c.id, score: from.score + (c.score - offset), logprob: row.logprob(c.id)}
+	extensions := make([]extension, len(top))
+	for i, c := range top {
+		if b.Sampling != nil {
+			c.score /= float32(b.Sampling.Temperature)
+		}
+		extensions[i] = extension{from: from, id: c.id, score: from.score + (c.score - offset), logprob: row.logprob(c.id)}
+	}
+	return func() { b.add(seq, extensions) }
+}
+
+func (b *beamSearch) add(seq *sequence, extensions []extension) {
+	b.pages.Commit(&seq.Sequence) // before it gives way to its extensions
+	for _, e := range extensions {
 		if e.key = e.score; b.Sampling != nil {
-			e.score = from.score + (c.score/float32(b.Sampling.Temperature) - offset)
-			e.key = e.score - float32(math.Log(b.random.ExpFloat64()))
+			e.key -= float32(math.Log(b.random.ExpFloat64()))
 		}
 		b.extensions = append(b.extensions, e)
 	}
 	if b.waiting--; b.waiting == 0 {
-		b.advance(s.cache)
+		b.advance()
 	}
 }
 
 // logSum is what makes the scores of the tokens that are still allowed log-probabilities again.
-func (b *beamSearch) logSum(s *scheduler, scores []float32, top []candidate) float32 {
+func (b *beamSearch) logSum(s *sampler, scores []float32, top []candidate) float32 {
 	if b.Sampling != nil {
 		return float32(float64(top[0].score)/b.Sampling.Temperature + math.Log(b.Sampling.mass(top)))
 	}
-	_, logSum := s.runner.LogSumExp(scores)
+	_, logSum := s.logSumExp(scores)
 	return float32(logSum)
 }
 
-func (b *beamSearch) advance(pages *cache.Cache) {
+func (b *beamSearch) advance() {
 	slices.SortStableFunc(b.extensions, func(x, y extension) int { return cmp.Compare(y.key, x.key) })
 	kept := b.extensions[:min(b.keep, len(b.extensions))]
 	slices.SortStableFunc(kept, func(x, y extension) int { return cmp.Compare(y.score, x.score) })
@@ -122,13 +132,13 @@ func (b *beamSearch) advance(pages *cache.Cache) {
 		if len(next) == b.Beams.Count {
 			break
 		}
-		child := &beam{&sequence{pages.Fork(&e.from.seq.Sequence, e.id), e.from.seq.wanted}, e.score, slices.Concat(e.from.logprobs, []float32{e.logprob})}
+		child := &beam{&sequence{b.pages.Fork(&e.from.seq.Sequence, e.id), e.from.seq.wanted}, e.score, slices.Concat(e.from.logprobs, []float32{e.logprob})}
 		finish := b.finish(child.seq.Tokens)
 		if finish == "" {
 			next = append(next, child)
 			continue
 		}
-		pages.Release(&child.seq.Sequence)
+		b.pages.Release(&child.seq.Sequence)
 		if place < b.Beams.Count {
 			output := Output{IDs: child.seq.Tokens[len(b.Prompt):], Scores: Scores{Logprobs: child.logprobs}, Finish: finish}
 			b.finished = append(b.finished, hypothesis{output, b.normalized(e.score, generated)})
@@ -138,7 +148,7 @@ func (b *beamSearch) advance(pages *cache.Cache) {
 	b.finished = b.finished[:min(b.Beams.Count, len(b.finished))]
 
 	for _, old := range b.beams {
-		pages.Release(&old.seq.Sequence)
+		b.pages.Release(&old.seq.Sequence)
 	}
 	b.beams, b.waiting, b.extensions, b.job.sequences = next, len(next), b.extensions[:0], nil
 	for _, child := range next {

@@ -22,7 +22,10 @@ var ErrClosed = errors.New("the model is closed")
 // A Runner computes steps. Only Abort is called from outside the engine's goroutine.
 type Runner interface {
 	Run(*backend.Step) (cpukernels.Rows, error)
-	LogSumExp(x []float32) (largest float32, logSum float64)
+	// Pool has the threads on which tokens are chosen.
+	Pool() *cpukernels.Pool
+	// Project has the ranks play so many threads each, or their own for 0. See cpukernels.Pool.Project.
+	Project(threads int, bandwidth float64) (code.Limits, error)
 	Work() backend.Work
 	Abort(cause error)
 	Close()
@@ -37,8 +40,10 @@ type Limits struct {
 // An Engine runs the requests of any number of goroutines together.
 type Engine struct {
 	runner Runner
-	wake   chan struct{}
-	ended  chan struct{}
+	// cache is for the engine's goroutine alone.
+	cache *cache.Cache
+	wake  chan struct{}
+	ended chan struct{}
 
 	mu       sync.Mutex
 	arrivals []*job
@@ -55,12 +60,12 @@ func Start(open func() (Runner, Limits, error)) (*Engine, error) {
 		runtime.LockOSThread()
 		defer close(e.ended)
 		runner, limits, err := open()
-		e.runner = runner
+		e.runner, e.cache = runner, cache.New(limits.Cache)
 		if opened <- err; err != nil {
 			return
 		}
 		defer runner.Close()
-		e.serve(newScheduler(runner, limits))
+		e.serve(&scheduler{runner: runner, limits: limits.Step, cache: e.cache})
 	}()
 	if err := <-opened; err != nil {
 		return nil, err
@@ -160,6 +165,7 @@ func (e *Engine) submit(ctx context.Context, j *job) iter.Seq2[Output, error] {
 	return func(yield func(Output, error) bool) {
 		defer j.cancelled.Store(true)
 		j.observer, _ = ctx.Value(observerKey{}).(Observer)
+		j.projection, _ = ctx.Value(projectionKey{}).(*Projection)
 		err := e.enqueue(ctx, j)
 		for err == nil {
 			select {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"math"
 	"math/rand/v2"
 	"reflect"
 	"slices"
@@ -31,6 +30,7 @@ type fakeRunner struct {
 	// gate, if set, has to let each step through.
 	gate    chan error
 	touched int
+	pool    *cpukernels.Pool
 }
 
 func encoded(token, length int) uint64 {
@@ -78,20 +78,24 @@ func (f *fakeRunner) Run(step *backend.Step) (cpukernels.Rows, error) {
 	return rows, nil
 }
 
-func (*fakeRunner) LogSumExp(x []float32) (float32, float64) {
-	sum := 0.0
-	for _, value := range x {
-		sum += math.Exp(float64(value))
-	}
-	return slices.Max(x), math.Log(sum)
+func (f *fakeRunner) Pool() *cpukernels.Pool { return f.pool }
+
+func (*fakeRunner) Project(int, float64) (code.Limits, error) {
+	return code.Limits{}, errors.ErrUnsupported
 }
+
+var plainPool, _ = cpukernels.New(cpukernels.Options{})
 
 func (*fakeRunner) Work() backend.Work { return backend.Work{} }
 func (*fakeRunner) Abort(error)        {}
-func (*fakeRunner) Close()             {}
+func (f *fakeRunner) Close()           { f.pool.Close() }
 
 func start(t *testing.T, pages int) (*Engine, *fakeRunner) {
-	runner := &fakeRunner{cache: make([][page]uint64, pages)}
+	pool, err := cpukernels.New(cpukernels.Options{Threads: 1 + pages%3})
+	if err != nil {
+		t.Fatal(err)
+	}
+	runner := &fakeRunner{cache: make([][page]uint64, pages), pool: pool}
 	e, err := Start(func() (Runner, Limits, error) {
 		return runner, Limits{code.Limits{Tokens: 256, Logits: 100}, cache.Sizes{Groups: []cache.Group{{Pages: pages}}, VoidAfter: []int{switchAt}}}, nil
 	})
@@ -129,7 +133,7 @@ func requireUncached(t *testing.T, r Request, got Output) {
 			past = append(past, encoded(token, len(tokens)))
 		}
 		row := logits{values: logitsAfter(past)}
-		if _, row.logSum = new(fakeRunner).LogSumExp(row.values); got.Logprobs[i] != row.logprob(id) {
+		if _, row.LogSum = plainPool.LogSumExp(row.values); got.Logprobs[i] != row.logprob(id) {
 			t.Errorf("token %d after a prompt of %d has %v, want %v", i, len(r.Prompt), got.Logprobs[i], row.logprob(id))
 			return
 		}

@@ -61,7 +61,7 @@ func (e *Engine) Generate(ctx context.Context, r Request) iter.Seq2[Output, erro
 		seq.Private = r.MaxNewTokens == 0
 		j := &job{sequences: []*sequence{seq}}
 		if r.Beams.Count > 1 {
-			j.consume = newBeamSearch(j, &r).consume
+			j.consume = newBeamSearch(j, &r, e.cache).consume
 		} else {
 			j.consume = followOne(j, &r)
 		}
@@ -74,41 +74,43 @@ func (e *Engine) Generate(ctx context.Context, r Request) iter.Seq2[Output, erro
 
 // scorePrompt takes the logits within the prompt, and leaves those after it to next.
 func scorePrompt(j *job, r *Request, next consumer) consumer {
-	return func(s *scheduler, seq *sequence, position int, row logits) {
+	return func(s *sampler, seq *sequence, position int, row logits) func() {
 		if position+1 >= len(r.Prompt) {
-			next(s, seq, position, row)
-			return
+			return next(s, seq, position, row)
 		}
-		j.prompt.add(s, row, r.Prompt[position+1], r.TopLogprobs)
-		if r.MaxNewTokens == 0 && position+2 == len(r.Prompt) {
-			j.emit(Output{Finish: FinishLength})
+		scores := s.rate(row, r.Prompt[position+1], r.TopLogprobs)
+		return func() {
+			if j.prompt.extend(scores); r.MaxNewTokens == 0 && position+2 == len(r.Prompt) {
+				j.emit(Output{Finish: FinishLength})
+			}
 		}
 	}
 }
 
+// followOne has one row in a step, so it may draw as it looks.
 func followOne(j *job, r *Request) consumer {
 	random := r.random()
-	return func(s *scheduler, seq *sequence, _ int, row logits) {
-		scores, largest := row.values, row.largest
-		if r.changeScores(len(seq.Tokens) - len(r.Prompt)) {
-			scores = s.sampler.copyOf(scores, 0)
+	return func(s *sampler, seq *sequence, _ int, row logits) func() {
+		scores, id := row.values, row.Best
+		changed := r.changeScores(len(seq.Tokens) - len(r.Prompt))
+		if changed {
+			scores = s.copyOf(scores, 0)
 			r.apply(scores, row.values, 0, seq.Tokens)
-			largest, _ = s.runner.LogSumExp(scores)
 		}
-		var id int
 		if r.Sampling != nil {
-			id = s.sampler.draw(scores, r.Sampling, random)
-		} else {
+			id = s.draw(scores, r.Sampling, random.Float64())
+		} else if changed {
+			largest, _ := s.logSumExp(scores)
 			id = slices.Index(scores, largest)
 		}
 		if id < 0 || scores[id] == forbidden {
-			j.fail(errNoToken)
-			return
+			return func() { j.fail(errNoToken) }
 		}
-		seq.Tokens = append(seq.Tokens, id)
-		output := Output{IDs: []int{id}, Finish: r.finish(seq.Tokens)}
-		output.add(s, row, id, r.TopLogprobs)
-		j.emit(output)
+		rated := s.rate(row, id, r.TopLogprobs)
+		return func() {
+			seq.Tokens = append(seq.Tokens, id)
+			j.emit(Output{IDs: []int{id}, Scores: rated, Finish: r.finish(seq.Tokens)})
+		}
 	}
 }
 

@@ -6,6 +6,8 @@ import (
 	"math"
 	"sync"
 	"sync/atomic"
+
+	"github.com/cleave/cleave/cpukernels"
 )
 
 // Why a request ended.
@@ -32,20 +34,26 @@ type Scores struct {
 	Top [][]Alternative
 }
 
-func (scores *Scores) add(s *scheduler, row logits, id, alternatives int) {
-	scores.Logprobs = append(scores.Logprobs, row.logprob(id))
+// rate returns the scores of one token.
+func (s *sampler) rate(row logits, id, alternatives int) Scores {
+	scores := Scores{Logprobs: []float32{row.logprob(id)}}
 	if alternatives > 0 {
 		top := make([]Alternative, 0, alternatives)
-		for _, c := range s.sampler.best(row.values, alternatives) {
+		for _, c := range s.best(row.values, alternatives) {
 			top = append(top, Alternative{c.id, row.logprob(c.id)})
 		}
-		scores.Top = append(scores.Top, top)
+		scores.Top = [][]Alternative{top}
 	}
+	return scores
+}
+
+func (s *Scores) extend(more Scores) {
+	s.Logprobs, s.Top = append(s.Logprobs, more.Logprobs...), append(s.Top, more.Top...)
 }
 
 func (o *Output) extend(more Output) {
-	o.IDs, o.Logprobs, o.Top = append(o.IDs, more.IDs...), append(o.Logprobs, more.Logprobs...), append(o.Top, more.Top...)
-	o.Finish = more.Finish
+	o.IDs, o.Finish = append(o.IDs, more.IDs...), more.Finish
+	o.Scores.extend(more.Scores)
 }
 
 // An Alternative is a token that could have come.
@@ -65,14 +73,16 @@ func WithObserver(ctx context.Context, observer Observer) context.Context {
 	return context.WithValue(ctx, observerKey{}, observer)
 }
 
-// A consumer takes the logits that follow token `position` of a sequence.
-type consumer func(s *scheduler, seq *sequence, position int, row logits)
+// A consumer looks at the logits that follow token `position` of a sequence, and returns what to do
+// about them. The rows of a step are looked at together, so only that may change the job or the cache.
+type consumer func(s *sampler, seq *sequence, position int, row logits) (act func())
 
 // A job is a request inside the engine.
 type job struct {
-	sequences []*sequence
-	consume   consumer
-	observer  Observer
+	sequences  []*sequence
+	consume    consumer
+	observer   Observer
+	projection *Projection
 	// prompt gathers the scores that the first Output carries.
 	prompt Scores
 	// exclusive, if set, is all that the job does.
@@ -119,13 +129,12 @@ func (j *job) take() (Output, error) {
 
 // logits are a model's output for one token.
 type logits struct {
-	values  []float32
-	largest float32
-	logSum  float64
+	values []float32
+	cpukernels.Summary
 }
 
 var errNotFinite = errors.New("the model's logits are not finite: its weights hold NaN or overflow this dtype")
 
-func (l logits) finite() bool { return !math.IsNaN(l.logSum) && !math.IsInf(l.logSum, 0) }
+func (l logits) finite() bool { return !math.IsNaN(l.LogSum) && !math.IsInf(l.LogSum, 0) }
 
-func (l logits) logprob(id int) float32 { return float32(float64(l.values[id]) - l.logSum) }
+func (l logits) logprob(id int) float32 { return float32(float64(l.values[id]) - l.LogSum) }

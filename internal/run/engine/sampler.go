@@ -1,9 +1,11 @@
 package engine
 
 import (
+	"cmp"
 	"math"
-	"math/rand/v2"
 	"slices"
+
+	"github.com/cleave/cleave/cpukernels"
 )
 
 // Sampling draws tokens at random. The filters apply in transformers' order: temperature, top-k,
@@ -24,12 +26,17 @@ type candidate struct {
 	score float32
 }
 
-// A sampler has the scratch memory for choosing tokens, which it does without sorting the vocabulary.
+// A sampler has one thread's scratch memory for choosing tokens, which it does without sorting the vocabulary.
 type sampler struct {
 	logSumExp func([]float32) (float32, float64)
 	scores    []float32
 	scaled    []float32
-	heap      []candidate
+	top       []candidate
+	chooser   *cpukernels.Chooser
+}
+
+func newSampler(pool *cpukernels.Pool) sampler {
+	return sampler{logSumExp: pool.LogSumExp, chooser: pool.NewChooser()}
 }
 
 // copyOf returns raw minus offset, valid until the next call.
@@ -43,49 +50,15 @@ func (s *sampler) copyOf(raw []float32, offset float32) []float32 {
 	return s.scores
 }
 
-// worse orders candidates; among equal scores the lower id wins.
-func worse(a, b candidate) bool { return a.score < b.score || a.score == b.score && a.id > b.id }
-
-// sink restores a heap whose root is its worst candidate.
-func sink(heap []candidate, at int) {
-	for child := 2*at + 1; child < len(heap); at, child = child, 2*child+1 {
-		if child+1 < len(heap) && worse(heap[child+1], heap[child]) {
-			child++
-		}
-		if !worse(heap[child], heap[at]) {
-			return
-		}
-		heap[at], heap[child] = heap[child], heap[at]
-	}
-}
-
 // best returns the k highest scores that are not forbidden, best first, valid until the next call.
+// Among equal scores the lower id wins.
 func (s *sampler) best(scores []float32, k int) []candidate {
-	k = min(k, len(scores))
-	heap := s.heap[:0]
-	for id, score := range scores[:k] {
-		heap = append(heap, candidate{id, score})
+	s.top = s.top[:0]
+	for _, id := range s.chooser.Best(scores, k) {
+		s.top = append(s.top, candidate{int(id), scores[id]})
 	}
-	s.heap = heap
-	for at := k/2 - 1; at >= 0; at-- {
-		sink(heap, at)
-	}
-	worst := heap[0].score
-	for i, score := range scores[k:] {
-		if score > worst {
-			heap[0] = candidate{k + i, score}
-			sink(heap, 0)
-			worst = heap[0].score
-		}
-	}
-	for end := k - 1; end > 0; end-- {
-		heap[0], heap[end] = heap[end], heap[0]
-		sink(heap[:end], 0)
-	}
-	if first := slices.IndexFunc(heap, func(c candidate) bool { return c.score == forbidden }); first >= 0 {
-		return heap[:first]
-	}
-	return heap
+	slices.SortFunc(s.top, func(a, b candidate) int { return cmp.Or(cmp.Compare(b.score, a.score), a.id-b.id) })
+	return s.top
 }
 
 // tempered returns (scores − their largest) / temperature, and the log of the sum of its exponentials.
@@ -100,7 +73,7 @@ func (s *sampler) tempered(scores []float32, temperature float64) ([]float32, fl
 	return s.scaled, logSum
 }
 
-// filter returns the tokens that pass the filters, at least `least` of them, best first.
+// filter lists, for a beam search, the tokens that pass the filters, at least `least` of them, best first.
 func (s *sampler) filter(scores []float32, how *Sampling, least int) []candidate {
 	// Without top-k, look at ever more tokens until top-p or min-p cuts the list short.
 	k, total := max(how.TopK, least), 0.0
@@ -140,19 +113,12 @@ func (s *Sampling) mass(top []candidate) float64 {
 	return total
 }
 
-// draw returns a token, or -1 if all are forbidden.
-func (s *sampler) draw(scores []float32, how *Sampling, random *rand.Rand) int {
+// draw returns the token that a chance from 0 to 1 gives, or -1 if all are forbidden.
+func (s *sampler) draw(scores []float32, how *Sampling, chance float64) int {
 	if !how.filters() {
-		return s.drawFromAll(scores, how.Temperature, random.Float64())
+		return s.drawFromAll(scores, how.Temperature, chance)
 	}
-	top := s.filter(scores, how, 1)
-	id, left := -1, random.Float64()*how.mass(top)
-	for _, c := range top {
-		if id, left = c.id, left-how.weight(c, top[0]); left < 0 {
-			break
-		}
-	}
-	return id
+	return s.chooser.Draw(scores, how.TopK, how.Temperature, how.TopP, how.MinP, chance)
 }
 
 // drawFromAll finds the block in which the cumulative probability passes `left`, and then the token.

@@ -8,6 +8,7 @@ import (
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/run/backend"
 	"github.com/cleave/cleave/internal/run/cache"
+	"github.com/cleave/cleave/internal/run/code"
 )
 
 // ErrCacheFull marks a request that does not fit the KV cache even alone.
@@ -16,11 +17,13 @@ var ErrCacheFull = errors.New("not enough memory for the KV cache")
 // A scheduler fills each step with the tokens of the oldest jobs first. When pages run out, the
 // youngest jobs give theirs up and are computed again later, so the oldest always gets on.
 type scheduler struct {
-	runner  Runner
-	limits  Limits
-	cache   *cache.Cache
-	sampler sampler
-	jobs    []*job
+	runner Runner
+	limits code.Limits
+	cache  *cache.Cache
+	// samplers are by thread.
+	samplers   []sampler
+	projection *Projection
+	jobs       []*job
 	// reused counts the tokens that came from cached prefixes.
 	reused int64
 
@@ -28,7 +31,8 @@ type scheduler struct {
 	// writers has one entry for each of step.Runs.
 	writers []*sequence
 	// readers has one entry for each of step.Wanted.
-	readers []reader
+	readers   []reader
+	summaries []cpukernels.Summary
 }
 
 type sequence struct {
@@ -41,15 +45,16 @@ type reader struct {
 	job      *job
 	seq      *sequence
 	position int
-}
-
-func newScheduler(runner Runner, limits Limits) *scheduler {
-	return &scheduler{runner: runner, limits: limits, cache: cache.New(limits.Cache), sampler: sampler{logSumExp: runner.LogSumExp}}
+	// act is what the job does with the logits.
+	act func()
 }
 
 // run computes the next step.
 func (s *scheduler) run() (cpukernels.Rows, error) {
 	s.dropEnded()
+	if err := s.project(); err != nil {
+		return cpukernels.Rows{}, err
+	}
 	s.fill()
 	if len(s.step.Tokens) == 0 {
 		return cpukernels.Rows{}, nil
@@ -115,11 +120,11 @@ func (s *scheduler) fill() {
 
 // room is the number of seq's tokens that the step can take.
 func (s *scheduler) room(seq *sequence) int {
-	logitsLeft := s.limits.Step.Logits - len(s.step.Wanted)
+	logitsLeft := s.limits.Logits - len(s.step.Wanted)
 	if logitsLeft == 0 {
 		return 0
 	}
-	return min(min(len(seq.Tokens), seq.wanted+logitsLeft)-seq.Cached(), s.limits.Step.Tokens-len(s.step.Tokens))
+	return min(min(len(seq.Tokens), seq.wanted+logitsLeft)-seq.Cached(), s.limits.Tokens-len(s.step.Tokens))
 }
 
 // reserve frees pages for count more tokens of seq, if need be those of jobs younger than its own.
@@ -142,23 +147,18 @@ func (s *scheduler) add(j *job, seq *sequence, count int) {
 	s.cache.Extend(&seq.Sequence, count, &s.step)
 	s.writers = append(s.writers, seq)
 	for position := max(first, seq.wanted); position < seq.Cached(); position++ {
-		s.step.Wanted, s.readers = append(s.step.Wanted, int32(row+position-first)), append(s.readers, reader{j, seq, position})
+		s.step.Wanted, s.readers = append(s.step.Wanted, int32(row+position-first)), append(s.readers, reader{job: j, seq: seq, position: position})
 	}
 }
 
 // deliver hands a step's logits to the jobs that wanted them, and only then lets its tokens stand.
 func (s *scheduler) deliver(rows cpukernels.Rows) {
-	for i, r := range s.readers {
-		if r.job.done {
-			continue
+	s.study(rows)
+	for _, r := range s.readers {
+		if !r.job.done {
+			r.seq.wanted = r.position + 1
+			r.act()
 		}
-		row := logits{values: rows.Row(i)}
-		if row.largest, row.logSum = s.runner.LogSumExp(row.values); !row.finite() {
-			r.job.fail(errNotFinite)
-			continue
-		}
-		r.seq.wanted = r.position + 1
-		r.job.consume(s, r.seq, r.position, row)
 	}
 	for _, seq := range s.writers {
 		s.cache.Commit(&seq.Sequence)
@@ -166,4 +166,24 @@ func (s *scheduler) deliver(rows cpukernels.Rows) {
 	clear(s.writers)
 	clear(s.readers)
 	s.dropEnded()
+}
+
+// study lets the jobs look at their rows, on all threads.
+func (s *scheduler) study(rows cpukernels.Rows) {
+	pool := s.runner.Pool()
+	for len(s.samplers) < pool.Threads() {
+		s.samplers = append(s.samplers, newSampler(pool))
+	}
+	s.summaries = pool.Summarize(s.summaries[:0], rows)
+	pool.Each(len(s.readers), func(i, thread int) {
+		r, row := &s.readers[i], logits{rows.Row(i), s.summaries[i]}
+		if row.finite() {
+			r.act = r.job.consume(&s.samplers[thread], r.seq, r.position, row)
+		} else {
+			r.act = func() { r.job.fail(errNotFinite) }
+		}
+	})
+	if s.projection != nil {
+		s.projection.Ahead, s.projection.Busy = pool.Projected()
+	}
 }

@@ -2,8 +2,7 @@ package program
 
 import (
 	"cmp"
-	"math"
-	"time"
+	"slices"
 
 	"github.com/cleave/cleave/internal/run/backend"
 	"github.com/cleave/cleave/internal/run/code"
@@ -13,12 +12,9 @@ import (
 // running one whatever stays the same.
 type executable struct {
 	backend.Memory
-	body, tail []call
-}
-
-type call struct {
-	kind code.Kind
-	run  func(tokens int) error
+	// whole is both at once, for a step that wants all its tokens' logits. A long call into C is dear to
+	// come back from, as the Go runtime has to wake its monitor thread.
+	body, tail, whole []backend.Routine
 }
 
 // allocate returns a listing's buffers, and on failure those that it has.
@@ -35,6 +31,9 @@ func (p *Program) allocate(listing *code.Listing) (blocks []*backend.Block, err 
 
 // freeAllBut frees what e does not share with another executable.
 func (e *executable) freeAllBut(other *executable) {
+	for _, routine := range slices.Concat(e.body, e.tail, e.whole) {
+		routine.Close()
+	}
 	for i, block := range e.Blocks {
 		if i >= len(other.Blocks) || block != other.Blocks[i] {
 			block.Free()
@@ -55,58 +54,34 @@ func (e *executable) freeAllBut(other *executable) {
 
 // link binds the instructions to the memory.
 func (p *Program) link(e *executable) (err error) {
-	e.Routes = &backend.Routes{}
 	if e.body, err = p.bind(e.Listing.Body, &e.Memory); err == nil {
 		e.tail, err = p.bind(e.Listing.Tail, &e.Memory)
+	}
+	if err == nil {
+		e.whole, err = p.bind(slices.Concat(e.Listing.Body, e.Listing.Tail), &e.Memory)
 	}
 	return err
 }
 
-func (p *Program) bind(instructions []code.Instruction, m *backend.Memory) (calls []call, err error) {
-	for _, instruction := range instructions {
-		run := p.onHost(instruction, m)
-		if run == nil {
-			kernel, err := p.Device.Bind(instruction, m)
-			if err != nil {
-				return nil, err
-			}
-			run = func(tokens int) error {
-				kernel(tokens)
-				return p.account(instruction, m, tokens)
-			}
+func (p *Program) bind(instructions []code.Instruction, m *backend.Memory) (routines []backend.Routine, err error) {
+	for len(instructions) > 0 {
+		routine, taken, err := p.Device.Bind(instructions, m)
+		if err != nil {
+			return routines, err
 		}
-		calls = append(calls, call{instruction.Kind(), run})
+		if routines, instructions = append(routines, routine), instructions[taken:]; len(instructions) > 0 {
+			routines, instructions = append(routines, collective{p, instructions[0], m}), instructions[1:]
+		}
 	}
-	return calls, nil
+	return routines, nil
 }
 
-func (p *Program) account(instruction code.Instruction, m *backend.Memory, tokens int) error {
-	switch i := instruction.(type) {
-	case code.Product:
-		m.EachPart(i, tokens, func(y, x backend.Rows, matrix backend.Matrix, _ []int32) {
-			p.work.WeightBytes += matrix.Bytes()
-			p.work.Operations += 2 * int64(y.Count) * int64(y.Width) * int64(x.Width)
-		})
-	case code.Attend:
-		for _, run := range p.step.Runs {
-			unseen := max(int(run.Position)+1-cmp.Or(i.Attention.Window, math.MaxInt), 0)
-			p.work.CacheBytes += int64(int(run.Position+run.Count)-unseen) * int64(i.Attention.PageBytes()/backend.PageTokens)
+func (p *Program) runAll(routines []backend.Routine, tokens int, work *backend.Work) error {
+	for _, routine := range routines {
+		// A device knows only that it was interrupted, and a lone GPU not even that.
+		if err := routine.Run(tokens, work); err != nil || p.Comm.Err() != nil {
+			return cmp.Or(p.Comm.Err(), err)
 		}
-		return p.Comm.Err() // a lone rank has no collective at which to notice an abort
-	}
-	return nil
-}
-
-func (p *Program) runAll(calls []call, tokens int) error {
-	start, before := time.Now(), time.Duration(0)
-	for _, c := range calls {
-		if err := c.run(tokens); err != nil {
-			return err
-		}
-		elapsed := time.Since(start)
-		p.work.Time[c.kind] += elapsed - before
-		p.yielder.after(elapsed - before)
-		before = elapsed
 	}
 	return nil
 }

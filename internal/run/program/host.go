@@ -1,32 +1,36 @@
 package program
 
 import (
+	"fmt"
+	"time"
+
 	"github.com/cleave/cleave/ccl"
 	"github.com/cleave/cleave/internal/run/backend"
 	"github.com/cleave/cleave/internal/run/code"
 )
 
-// onHost returns nil for an instruction that is the device's to run.
-func (p *Program) onHost(instruction code.Instruction, m *backend.Memory) func(tokens int) error {
-	switch i := instruction.(type) {
+// A collective is one that the device has left to the host.
+type collective struct {
+	*Program
+	instruction code.Instruction
+	memory      *backend.Memory
+}
+
+func (c collective) Run(tokens int, work *backend.Work) error {
+	defer func(start time.Time) { work.Time[code.Collectives] += time.Since(start) }(time.Now())
+	switch i := c.instruction.(type) {
 	case code.AllReduce:
-		return func(tokens int) error { return p.sum(m.Rows(i.X, tokens)) }
+		return c.sum(c.memory.Rows(i.X, tokens))
 	case code.AllGather:
-		if !i.Needed {
+		if i.ToLeader && c.Comm.Rank() > 0 {
 			i.Y = code.Value{}
 		}
-		return func(tokens int) error { return p.gather(m.Rows(i.Y, tokens), m.Rows(i.X, tokens), i.Widths) }
-	case code.Route:
-		return func(tokens int) error {
-			err := p.Device.Fetch(m.Rows(i.Logits, tokens))
-			if err == nil {
-				m.Routes.Choose(m.Rows(i.Logits, tokens).OnHost(), i)
-			}
-			return err
-		}
+		return c.gather(c.memory.Rows(i.Y, tokens), c.memory.Rows(i.X, tokens), i)
 	}
-	return nil
+	return fmt.Errorf("the host cannot run %T", c.instruction)
 }
+
+func (collective) Close() {}
 
 func (p *Program) sum(x backend.Rows) error {
 	if err := p.Device.Fetch(x); err != nil {
@@ -39,11 +43,12 @@ func (p *Program) sum(x backend.Rows) error {
 	return nil
 }
 
-func (p *Program) gather(y, x backend.Rows, widths []int) error {
+func (p *Program) gather(y, x backend.Rows, how code.AllGather) error {
 	if err := p.Device.Fetch(x); err != nil {
 		return err
 	}
-	if err := p.Comm.AllGather(ccl.Gather{To: y.OnHost().Data, From: x.OnHost().Data, Rows: x.Count, Stride: x.Stride, Widths: widths}); err != nil {
+	g := ccl.Gather{To: y.OnHost().Data, From: x.OnHost().Data, Rows: x.Count, Stride: x.Stride, Widths: how.Widths, ToFirst: how.ToLeader}
+	if err := p.Comm.AllGather(g); err != nil {
 		return err
 	}
 	p.Device.Send(y)

@@ -2,6 +2,8 @@
 package program
 
 import (
+	"slices"
+
 	"github.com/cleave/cleave/autotp"
 	"github.com/cleave/cleave/ccl"
 	"github.com/cleave/cleave/cpukernels"
@@ -16,6 +18,8 @@ type Rank struct {
 	Model  *weights.Model
 	Plan   *autotp.Plan
 	Device backend.Device
+	// Pool has the rank's threads, whatever its device.
+	Pool   *cpukernels.Pool
 	Comm   *ccl.Comm
 	Limits code.Limits
 }
@@ -25,9 +29,7 @@ type Program struct {
 	Rank
 	// running is replaced whole by a Change, between steps.
 	running *executable
-	step    *backend.Step
 	work    backend.Work
-	yielder yielder
 }
 
 // Load packs what a listing holds. It reports the bytes packed to progress, which may be nil.
@@ -62,38 +64,61 @@ func Load(rank Rank, listing *code.Listing, progress func(done, total int64)) (_
 // Close frees what the program has on its device.
 func (p *Program) Close() { p.running.freeAllBut(&executable{}) }
 
+// Listing is what the program runs.
+func (p *Program) Listing() *code.Listing { return p.running.Listing }
+
+// Resize makes the program anew for other limits, or for another number of threads.
+func (p *Program) Resize(limits code.Limits) (err error) {
+	s := p.newSwap(p.running.Listing)
+	defer s.Close()
+	p.Limits, s.other.Matrices = limits, slices.Clone(p.running.Matrices)
+	if s.other.Blocks, err = p.allocate(s.other.Listing); err == nil {
+		err = p.link(s.other)
+	}
+	if err == nil {
+		s.Commit()
+	}
+	return err
+}
+
 // Work returns what the steps so far have cost this rank.
 func (p *Program) Work() backend.Work { return p.work }
 
 // Run computes a step. On rank 0 it returns the wanted logits, which are valid until the next step.
 func (p *Program) Run(step *backend.Step) (cpukernels.Rows, error) {
-	e := p.running
-	p.step = step
 	p.Device.Begin(step)
+	if err := p.Pool.Rehearse(len(step.Tokens), &p.work, func(work *backend.Work) error { return p.compute(step, work) }); err != nil {
+		return cpukernels.Rows{}, err
+	}
+	var logits backend.Rows
+	if p.Comm.Rank() == 0 && len(step.Wanted) > 0 {
+		logits = p.running.Rows(p.Listing().Logits, len(step.Wanted))
+	}
+	return logits.OnHost(), p.Device.Fetch(logits)
+}
+
+func (p *Program) compute(step *backend.Step, work *backend.Work) error {
+	e := p.running
 	for _, rotor := range e.Listing.Rotors {
 		angles := e.Rows(rotor.Angles, len(step.Tokens))
 		turn(angles.OnHost(), rotor.Rope, step.Runs)
 		p.Device.Send(angles)
 	}
-	var logits backend.Rows
-	err := p.runAll(e.body, len(step.Tokens))
-	if err == nil && len(step.Wanted) > 0 {
-		p.keepWanted()
-		if err = p.runAll(e.tail, len(step.Wanted)); p.Comm.Rank() == 0 {
-			logits = e.Rows(e.Listing.Logits, len(step.Wanted))
-		}
+	if len(step.Wanted) == len(step.Tokens) {
+		return p.runAll(e.whole, len(step.Tokens), work)
 	}
-	if err != nil {
-		return cpukernels.Rows{}, err
+	if err := p.runAll(e.body, len(step.Tokens), work); err != nil || len(step.Wanted) == 0 {
+		return err
 	}
-	return logits.OnHost(), p.Device.Fetch(logits)
+	p.keepWanted(step)
+	return p.runAll(e.tail, len(step.Wanted), work)
 }
 
 // keepWanted moves the wanted tokens' rows to the top.
-func (p *Program) keepWanted() {
+func (p *Program) keepWanted(step *backend.Step) {
 	for _, carried := range p.running.Listing.Carried {
-		all := p.running.Rows(carried, len(p.step.Tokens))
-		for to, from := range p.step.Wanted {
+		all := p.running.Rows(carried, len(step.Tokens))
+		for to, from := range step.Wanted {
 			if int(from) != to {
 				p.Device.Copy(all.Slice(to, to+1), all.Slice(int(from), int(from)+1))
 			}

@@ -1,0 +1,60 @@
+package cuda
+
+import (
+	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/run/backend"
+	"github.com/cleave/cleave/internal/run/code"
+)
+
+// A run is the tokens that chose one expert. Their rows start at first.
+type run struct {
+	first   int
+	tokens  []int32
+	weights []float32
+}
+
+func (r run) of(rows backend.Rows) backend.Rows { return rows.Slice(r.first, r.first+len(r.tokens)) }
+
+// route chooses on the host, which has to know what to launch.
+func (d *device) route(logits backend.Rows, how code.Route) {
+	d.runs = make([]run, logits.Width)
+	if d.Fetch(logits) != nil {
+		return
+	}
+	experts, weights := make([]int32, how.Picks), make([]float32, how.Picks)
+	for token := range logits.Count {
+		cpukernels.Choose(experts, weights, logits.OnHost().Row(token), how.Renormalize)
+		for i, expert := range experts {
+			r := &d.runs[expert]
+			r.tokens, r.weights = append(r.tokens, int32(token)), append(r.weights, weights[i])
+		}
+	}
+	for i, before := range d.runs[:len(d.runs)-1] {
+		d.runs[i+1].first = d.runs[i].first + len(before.tokens)
+	}
+}
+
+// product launches a grouped product part by part.
+func (d *device) product(p code.Product, m *backend.Memory, tokens int) {
+	for _, part := range p.Parts {
+		weights := m.Matrices[part.Matrix].(*matrix)
+		y, x, pick := m.Rows(p.Y.Columns(part.Column, int(weights.c.outputs)), tokens), m.Rows(p.X, tokens), []int32(nil)
+		if m.Picks(p.Y) > 0 {
+			r := d.runs[part.Run]
+			if y, pick = r.of(y), r.tokens; m.Picks(p.X) > 0 {
+				x, pick = r.of(x), nil
+			}
+		}
+		if d.multiply(y, x, weights, pick); y.Count > 0 {
+			d.work.WeightBytes += weights.bytes
+			d.work.Operations += 2 * int64(y.Count) * int64(y.Width) * int64(min(x.Width, int(weights.c.inputs)))
+		}
+	}
+}
+
+func (d *device) combine(y, x backend.Rows, runs []run) {
+	d.clear(y)
+	for _, r := range runs {
+		d.addToRows(y, r.tokens, r.of(x), r.weights)
+	}
+}

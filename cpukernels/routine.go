@@ -117,7 +117,7 @@ func (r *Routine) Run(step *Step, cost *Cost) error {
 		r.walked = keep(r, r.phases...)
 	}
 	var pinner runtime.Pinner
-	defer pinner.Unpin()
+	defer r.release(&pinner)
 	p, copies := r.pool, 1
 	if r.lone {
 		copies = p.Threads()
@@ -139,6 +139,14 @@ func (r *Routine) Run(step *Step, cost *Cost) error {
 		return ErrInterrupted
 	}
 	return nil
+}
+
+// release leaves no pointer of a step in C's memory. The collector would look at it when the next step
+// overwrites it, by which time its object may be gone.
+func (r *Routine) release(pinner *runtime.Pinner) {
+	clear(unsafe.Slice(r.step.plans, len(r.plans)))
+	*r.step = C.ck_step{plans: r.step.plans}
+	pinner.Unpin()
 }
 
 // scratch is memory that grows to what steps need, and keeps its contents.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -174,6 +175,23 @@ func TestThreadsAndStepsChangeNoBit(t *testing.T) {
 				t.Errorf("%d %s threads give other bits: %v", threads, kind, err)
 			}
 		}
+	}
+}
+
+// The collector looks at a pointer as it is overwritten, even in C's memory, and dies if its object is gone.
+func TestARoutineKeepsNothingOfAStep(t *testing.T) {
+	l := newLayer(t, newPool(t, 1), 1)
+	for i := range 40 {
+		var collecting sync.WaitGroup
+		collecting.Go(runtime.GC)
+		cache := ck.Cache{Memory: l.cache.Memory, PageBytes: l.cache.PageBytes, Pages: make([]int32, 1<<16)}
+		step := ck.Step{Tokens: 1, IDs: make([]int32, 1<<16), Spans: []ck.Span{{Count: 1}}, Caches: []ck.Cache{cache}}
+		time.Sleep(time.Duration(i) * 10 * time.Microsecond)
+		if err := l.lone.Run(&step, new(ck.Cost)); err != nil {
+			t.Fatal(err)
+		}
+		collecting.Wait()
+		runtime.GC()
 	}
 }
 

@@ -32,10 +32,12 @@ func (o Options) projects() bool { return o.ProjectThreads != 0 || o.ProjectBand
 
 func (o Options) checkProjection(load cleave.Options) error {
 	const mostThreads, leastBandwidth, mostBandwidth = 1024, 0.001, 1e6
+	launched, _ := rank.Launched() // Open reports a faulty launch
+	spansHosts := launched.LocalSize > 0 && launched.LocalSize < launched.Size
 	switch bandwidth := cmp.Or(o.ProjectBandwidth, 1); {
 	case o.ProjectThreads < 0 || o.ProjectThreads > mostThreads || !(bandwidth >= leastBandwidth && bandwidth <= mostBandwidth):
 		return fmt.Errorf("%w: a projection takes 1 to %d threads and %g to %g GB/s", cleave.ErrInvalidOption, mostThreads, leastBandwidth, mostBandwidth)
-	case o.projects() && (load.Device == rank.DeviceCUDA || load.Comm == rank.CommOneCCL):
+	case o.projects() && (load.Device == rank.DeviceCUDA || load.Comm == rank.CommOneCCL || spansHosts):
 		return fmt.Errorf("%w: a projection needs CPU ranks that share memory", cleave.ErrInvalidOption)
 	}
 	return nil

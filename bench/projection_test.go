@@ -31,4 +31,10 @@ func TestImpossibleProjectionsAreRefusedBeforeLoading(t *testing.T) {
 	if _, err := Run(t.Context(), "./absent", cleave.Options{Device: "cuda"}, Options{ProjectThreads: 2}); !errors.Is(err, cleave.ErrInvalidOption) {
 		t.Errorf("on a GPU: got %v", err)
 	}
+	for name, value := range map[string]string{"RANK": "0", "WORLD_SIZE": "2", "LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1"} {
+		t.Setenv(name, value)
+	}
+	if _, err := Run(t.Context(), "./absent", cleave.Options{}, Options{ProjectThreads: 2}); !errors.Is(err, cleave.ErrInvalidOption) {
+		t.Errorf("on two hosts: got %v", err)
+	}
 }

@@ -38,6 +38,8 @@ func newBenchCommand() *cobra.Command {
 	command.Flags().IntVar(&options.ProjectThreads, "project-threads", 0, "also project the speed for ranks of so many threads each")
 	command.Flags().Float64Var(&options.ProjectBandwidth, "project-bandwidth", 0, "also project the speed for ranks of so many GB/s each")
 	collectives := command.Flags().Bool("collectives", false, "time all-reduce on each transport, in place of a model")
+	command.MarkFlagsMutuallyExclusive("collectives", "project-threads")
+	command.MarkFlagsMutuallyExclusive("collectives", "project-bandwidth")
 	asJSON := addJSONFlag(command)
 	command.RunE = func(command *cobra.Command, peer []string) error {
 		if len(peer) > 0 && command.ArgsLenAtDash() != 0 {

@@ -8,9 +8,12 @@ import (
 )
 
 // Experts returns those of a mixture's experts of which a rank holds a share. That is all of them, unless
-// they are dealt out to teams of ranks.
+// they are dealt out to teams of ranks. An action that is no mixture has none.
 func (p *Plan) Experts(action *Action, rank int) Range {
 	declared := action.Node.Declare()
+	if declared.Rule != graph.Mixture {
+		return Range{}
+	}
 	count, teams := declared.Router.Axis.Width(), max(p.teams[declared.Over], 1)
 	team := rank / (p.Ranks / teams)
 	return Range{count * team / teams, count * (team + 1) / teams}

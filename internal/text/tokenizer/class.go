@@ -14,6 +14,8 @@ const (
 	classGPT2      class = "GPT2Tokenizer"
 	classNeoX      class = "GPTNeoXTokenizer"
 	classQwen2     class = "Qwen2Tokenizer"
+	classQwen35    class = "Qwen3_5Tokenizer"
+	classGemma     class = "GemmaTokenizer"
 	classLlama     class = "LlamaTokenizer"
 	classCodeLlama class = "CodeLlamaTokenizer"
 )
@@ -39,6 +41,26 @@ var modelClasses = map[string]struct {
 	"ministral": {classGeneric, true},
 	"mixtral":   {classGeneric, true},
 	"phi3":      {classGeneric, true},
+
+	"qwen3_next":       {classQwen2, false},
+	"qwen3_vl":         {classQwen2, false},
+	"qwen3_5":          {classQwen35, true},
+	"qwen3_5_text":     {classQwen35, false},
+	"qwen3_5_moe":      {classQwen35, true},
+	"qwen3_5_moe_text": {classQwen35, true},
+	"gemma2":           {classGemma, false},
+	"gemma3":           {classGemma, false},
+	"gemma3_text":      {classGemma, false},
+	"glm4_moe":         {classGeneric, true},
+	"glm4_moe_lite":    {classGeneric, true},
+	"granite":          {classGeneric, true},
+	"granitemoe":       {classGeneric, true},
+	"granitemoeshared": {classGeneric, true},
+	"granitemoehybrid": {classGeneric, true},
+	"olmo2":            {classGeneric, true},
+	"olmo3":            {classGeneric, true},
+	"ministral3":       {classGeneric, true},
+	"mistral3":         {classGeneric, true},
 }
 
 // class chooses as AutoTokenizer does. byteLevel says whether the tokenizer.json is.
@@ -51,13 +73,15 @@ func (c *config) class(byteLevel bool) (class, error) {
 		return classGeneric, nil
 	}
 	switch named {
-	case classGeneric, classGPT2, classNeoX, classQwen2, classLlama, classCodeLlama:
+	case classGeneric, classGPT2, classNeoX, classQwen2, classQwen35, classGemma, classLlama, classCodeLlama:
 		return named, nil
 	}
 	return "", unsupported("tokenizer_class", c.Class)
 }
 
-func (k class) isByteLevel() bool { return k == classGPT2 || k == classNeoX || k == classQwen2 }
+func (k class) isByteLevel() bool {
+	return k == classGPT2 || k == classNeoX || k == classQwen2 || k == classQwen35
+}
 
 func (s *spec) isByteLevel() bool {
 	return slices.ContainsFunc(append(s.PreTokenizer.steps(), s.Decoder.steps()...),
@@ -69,6 +93,9 @@ const (
 	endOfText    = "<|endoftext|>"
 	qwen2Pattern = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|` +
 		`\s*[\r\n]+|\s+(?!\S)|\s+`
+	// Qwen3.5 counts combining marks as letters.
+	qwen35Pattern = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|` +
+		`\s*[\r\n]+|\s+(?!\S)|\s+`
 )
 
 // impose gives s the class's pipeline and c its default special tokens.
@@ -78,9 +105,12 @@ func (k class) impose(s *spec, c *config) {
 	}
 	s.AddedTokens, s.Normalizer = nil, nil
 	s.Model.modelOptions = modelOptions{Type: s.Model.Type}
-	if k.isByteLevel() {
+	switch {
+	case k.isByteLevel():
 		k.imposeByteLevel(s, c)
-	} else {
+	case k == classGemma:
+		imposeGemma(s, c)
+	default:
 		k.imposeLlama(s, c)
 	}
 }
@@ -95,16 +125,26 @@ func (k class) imposeByteLevel(s *spec, c *config) {
 		c.setDefault("bos_token", endOfText)
 		c.setDefault("pad_token", "<|padding|>")
 		s.Normalizer, s.PostProcessor = &component{Type: "NFC"}, nil
-	case classQwen2:
+	case classQwen2, classQwen35:
+		pattern := map[class]string{classQwen2: qwen2Pattern, classQwen35: qwen35Pattern}[k]
 		c.setDefault("pad_token", endOfText)
 		s.Normalizer = &component{Type: "NFC"}
 		byteLevel.UseRegex = new(false)
 		s.PreTokenizer = &component{Type: "Sequence", PreTokenizers: []component{
-			{Type: "Split", Pattern: patternSpec{Regex: qwen2Pattern}, Behavior: "Isolated"}, byteLevel,
+			{Type: "Split", Pattern: patternSpec{Regex: pattern}, Behavior: "Isolated"}, byteLevel,
 		}}
 	default:
 		c.setDefault("bos_token", endOfText)
 	}
+}
+
+func imposeGemma(s *spec, c *config) {
+	for _, role := range []string{"unk", "bos", "eos", "pad", "mask"} {
+		c.setDefault(role+"_token", "<"+role+">")
+	}
+	s.Model.FuseUnk, s.Model.ByteFallback, s.Model.Unk = true, true, c.token("unk_token")
+	s.Normalizer = &component{Type: "Replace", Pattern: patternSpec{String: " "}, Content: spaceMark}
+	s.PreTokenizer, s.Decoder = nil, llamaDecoder(true, false)
 }
 
 func (k class) imposeLlama(s *spec, c *config) {

@@ -241,6 +241,33 @@ def llama_cases() -> dict[str, Files]:
     }
 
 
+def recent_cases() -> dict[str, Files]:
+    """Each file has another pipeline than its class brings, so that the choice of class shows."""
+    gemma = llama2(sentence_piece(), legacy=True)
+    gemma.add_special_tokens(["<start_of_turn>", "<end_of_turn>"])
+    gemma.add_tokens([AddedToken(text, normalized=False) for text in ("\n\n", MARK * 2, "<think>")])
+    roles = {"bos_token": "<s>", "eos_token": "</s>", "extra_special_tokens": {"image_token": "<tag>"}}
+    words = byte_level(split_by(LLAMA3), [END, "<|im_end|>"])
+    words.add_tokens([AddedToken("<think>", normalized=False)])
+    chat = {"added_tokens_decoder": listed(words), "eos_token": "<|im_end|>"}
+    upper, lower = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+    word = r"[^\r\n\p{L}\p{N}]?%s(?i:'s|'t|'re|'ve|'m|'ll|'d)?|"
+    by_case = word % f"{upper}*{lower}+" + word % f"{upper}+{lower}*"
+    by_case += r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    marks = r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
+    scripts = [pre.Split(Regex(p), "isolated") for p in (r"\p{N}{1,3}", "[\u4e00-\u9fa5\u3040-\u30ff]+")]
+    scripts += split_by(marks + r"| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+")
+    deepseek = byte_level(scripts, [END], normalizers.Sequence([]))
+    return {
+        "gemma": repository("gemma3", gemma, "GemmaTokenizerFast", added_tokens_decoder=listed(gemma), **roles),
+        "gemma-bare": repository("gemma2", gemma),
+        "qwen3_5": repository("qwen3_5", words, "Qwen2Tokenizer", **chat),
+        "granite": repository("granitemoehybrid", words, "GPT2Tokenizer", **chat),
+        "gpt-oss": repository("gpt_oss", byte_level(split_by(by_case), [END]), "PreTrainedTokenizerFast"),
+        "deepseek": repository("deepseek_v3", deepseek, "LlamaTokenizerFast", add_bos_token=True),
+    }
+
+
 def characters(normalizer: Any, steps: list[Any], decoder: Any, **options: Any) -> Tokenizer:
     """A vocabulary of characters that leaves the rare ones unknown."""
     tokenizer = Tokenizer(models.BPE(unk_token="<unk>", **options))
@@ -299,7 +326,7 @@ def main() -> None:
     strings = awkward.strings()
     (HERE / "strings.json").write_text(json.dumps(strings, indent=0) + "\n")
     shutil.rmtree(HERE / "pipelines", ignore_errors=True)
-    for name, files in (gpt2_cases() | split_cases() | llama_cases() | option_cases()).items():
+    for name, files in (gpt2_cases() | split_cases() | llama_cases() | recent_cases() | option_cases()).items():
         write_folder(HERE / "pipelines" / name, files)
         write_expected(HERE / "pipelines" / name, strings)
 

@@ -54,6 +54,8 @@ func wholeAxes(g *graph.Graph) map[*graph.Axis]bool {
 	for _, node := range g.Nodes {
 		if rule := node.Declare().Rule; rule == graph.Lookup || rule == graph.Mixture || rule == graph.Sum && !heads[node.Axis] {
 			whole[node.Axis] = true
+		} else if rule == graph.Excerpt {
+			whole[node.Axis], whole[node.Inputs[0].Axis] = true, true
 		}
 	}
 	// A narrow layer before the heads costs less to copy than the heads would.

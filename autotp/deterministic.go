@@ -37,7 +37,7 @@ func (d *deriver) placeByOutputs(node *graph.Node) {
 		cut, wholeInputs = d.isCut(node.Axis), true
 	case graph.Headwise:
 		cut, wholeInputs = d.isCut(node.Axis), !d.isCut(node.Axis)
-	case graph.Moments:
+	case graph.Moments, graph.Excerpt:
 		cut, wholeInputs = false, true
 	}
 	action := &Action{Node: node}

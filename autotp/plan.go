@@ -57,6 +57,8 @@ type Action struct {
 	Node      *graph.Node
 	Inputs    []*Action
 	Placement Placement
+	// wholeGroups marks a norm none of whose groups is split between ranks.
+	wholeGroups bool
 }
 
 // Step is an Action.
@@ -66,7 +68,7 @@ type Step = Action
 
 // SharesMoments reports whether the action normalises across a cut axis, so that the ranks have to
 // all-reduce the sums and the sums of squares of the features that they own.
-func (a *Action) SharesMoments() bool { return a.computesCut(graph.Moments) }
+func (a *Action) SharesMoments() bool { return a.computesCut(graph.Moments) && !a.wholeGroups }
 
 // GathersInner reports whether the action is a mixture of experts that is cut by outputs, so that the
 // ranks have to all-gather each expert's inner activations.
@@ -172,6 +174,9 @@ func (d *deriver) place(node *graph.Node) {
 		action.Placement = Partial
 	} else if d.isCut(node.Axis) {
 		action.Placement = Cut
+		action.wholeGroups = declared.Groups > 1 && !slices.ContainsFunc(d.shares[node.Axis], func(share Range) bool {
+			return share.From%(node.Axis.Size/declared.Groups) != 0
+		})
 	}
 	d.emit(action)
 }

@@ -16,6 +16,9 @@ type Slice struct {
 	// Rows are runs of stored rows, in the order in which the rank uses them.
 	Rows    []Range
 	Columns Range
+	// Taps, unless 0, marks a vector that is stored [Height/Taps, 1, Taps]. Plus is added to a vector's numbers.
+	Taps int
+	Plus float32
 }
 
 // RowCount is the number of rows in the slice.
@@ -28,30 +31,30 @@ func (s Slice) RowCount() int {
 }
 
 // Slices returns what a rank reads for an action, in the order in which its operation declares the
-// tensors. Only rank 0 gets a bias that is added to a partial sum. Of another team's experts, a rank has an
-// empty share of the inner axis.
+// tensors. Only rank 0 gets a bias that is added to a partial sum. A mixture keeps the places of all its
+// tensors, and a slice is empty where it is another rank's to add or another team's to hold.
 func (p *Plan) Slices(action *Action, rank int) []Slice {
 	if action.Kind != Compute {
 		return nil
 	}
 	var all []Slice
-	declared := action.Node.Declare()
-	for _, tensor := range declared.Tensors {
-		if tensor.Use != graph.Addends || action.Placement != Partial || rank == 0 {
-			all = append(all, p.slice(tensor, action, rank))
-		}
-	}
-	if p.teams[declared.Over] > 1 {
-		held, each := p.Experts(action, rank), len(all)/declared.Router.Axis.Width()
-		for i, tensor := range declared.Tensors {
-			if expert := i / each; expert >= held.From && expert < held.To {
-				continue
-			} else if tensor.Outputs == declared.Over {
-				all[i].Rows = []Range{{}}
-			} else {
-				all[i].Columns = Range{}
+	declared, held := action.Node.Declare(), p.Experts(action, rank)
+	first := rank%(p.Ranks/max(p.teams[declared.Over], 1)) == 0
+	for i, tensor := range declared.Tensors {
+		slice := p.slice(tensor, action, rank)
+		anothers := tensor.Use == graph.Addends && tensor.Outputs == action.Node.Axis && action.Placement == Partial && !first
+		if declared.Rule == graph.Mixture && tensor.Use != graph.Settings {
+			switch expert := i / declared.PerExpert; {
+			case !anothers && expert >= held.From && expert < held.To:
+			case tensor.Inputs == declared.Over:
+				slice.Columns = Range{}
+			default:
+				slice.Rows = []Range{{}}
 			}
+		} else if anothers {
+			continue
 		}
+		all = append(all, slice)
 	}
 	return all
 }
@@ -61,11 +64,16 @@ func (p *Plan) slice(tensor graph.Tensor, action *Action, rank int) Slice {
 	if tensor.PerUnit {
 		return slice
 	}
-	if tensor.Outputs == action.Node.Axis && action.Placement == Whole {
+	if tensor.PerHead {
+		outputs = p.Share(tensor.Outputs, rank)
+	} else if tensor.Outputs == action.Node.Axis && action.Placement == Whole {
 		outputs = Range{0, tensor.Outputs.Width()}
 	}
 	if slice.Rows = []Range{outputs}; tensor.Rows.Total > 0 {
 		slice.Rows = storedRuns(tensor.Rows, outputs)
+	}
+	for i, run := range slice.Rows {
+		slice.Rows[i] = run.times(max(tensor.Taps, 1))
 	}
 	if tensor.Inputs != nil && !p.deterministic {
 		slice.Columns = p.Features(tensor.Inputs, rank)
@@ -75,9 +83,14 @@ func (p *Plan) slice(tensor graph.Tensor, action *Action, rank int) Slice {
 
 // Entire returns all of a stored tensor, with the rows that other layers take of it.
 func Entire(tensor graph.Tensor) Slice {
-	slice := Slice{Tensor: tensor.Name, Height: cmp.Or(tensor.Rows.Total, tensor.Outputs.Width()), Transposed: tensor.Transposed}
-	if tensor.PerUnit {
+	slice := Slice{Tensor: tensor.Name, Transposed: tensor.Transposed, Taps: tensor.Taps, Plus: tensor.Plus}
+	switch {
+	case tensor.PerUnit:
 		slice.Height = tensor.Outputs.Unit
+	case tensor.PerHead:
+		slice.Height = tensor.Outputs.Size
+	default:
+		slice.Height = cmp.Or(tensor.Rows.Total, tensor.Outputs.Width()) * max(tensor.Taps, 1)
 	}
 	if tensor.Inputs != nil {
 		slice.Width = tensor.Inputs.Width()

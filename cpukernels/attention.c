@@ -2,11 +2,12 @@
 // with a running softmax that starts anew at each split. Pages and splits lie on absolute positions and
 // are merged in order, so a token's result depends neither on its step nor on who took which keys.
 #include <limits.h>
+#include <math.h>
 #include <string.h>
 
 #include "ops.h"
 
-enum { MAX_HEAD_SIZE = 512, MAX_PARTIAL = MAX_HEAD_SIZE + 16, BLOCK_ROWS = 96, F16_MAX = 65504 };
+enum { MAX_HEAD_SIZE = 512, MAX_KEY_SIZE = MAX_HEAD_SIZE + 128, MAX_PARTIAL = MAX_HEAD_SIZE + 16, BLOCK_ROWS = 96, F16_MAX = 65504 };
 
 // An item of one layer, and the thread that works on it.
 typedef struct {
@@ -19,8 +20,9 @@ typedef struct {
 
 // The queries that share the passes over the pages. A row is one head of one token.
 typedef struct {
-	float queries[BLOCK_ROWS * MAX_HEAD_SIZE], partials[BLOCK_ROWS * MAX_PARTIAL], totals[BLOCK_ROWS * MAX_PARTIAL];
+	float queries[BLOCK_ROWS * MAX_KEY_SIZE], partials[BLOCK_ROWS * MAX_PARTIAL], totals[BLOCK_ROWS * MAX_PARTIAL];
 	float scores[CK_MAX_TILE_ROWS * CK_PANEL];
+	float latents[CK_PANEL * MAX_HEAD_SIZE]; // a page's, laid out as values
 	ck_softmax_row state[BLOCK_ROWS];
 } block;
 
@@ -34,32 +36,75 @@ static attention item_of(const ck_phase *phase, const ck_thread *self, int index
 	const ck_attention *a = phase->job;
 	const ck_attention_plan *plan = plan_of(phase, self->step);
 	const size_t element = a->format == CK_F32 ? 4 : 2;
-	return (attention){a, plan, &plan->items[index], self, element, a->head_size * CK_PANEL * element, (a->head_size + a->padded_head_size) * CK_PANEL * element};
+	const size_t key_bytes = (a->head_size + a->rest) * CK_PANEL * element, value_bytes = a->rest ? 0 : a->padded_head_size * CK_PANEL * element;
+	return (attention){a, plan, &plan->items[index], self, element, key_bytes, key_bytes + value_bytes};
 }
 
 static char *keys_of(const attention *j, int page) {
 	return j->plan->cache + j->plan->pages[j->item->pages + page] * j->plan->page_bytes + j->a->page_offset + j->item->kv_head * j->head_bytes;
 }
 
+// Writes features down a column of a page's keys.
+static void store_key(const ck_attention *a, char *column, const float *key, int size) {
+	if (a->format == CK_F32) {
+		for (int d = 0; d < size; d++) ((float *)column)[d * CK_PANEL] = key[d];
+		return;
+	}
+	uint16_t halves[MAX_HEAD_SIZE];
+	a->k->to_f16(halves, key, size, F16_MAX);
+	for (int d = 0; d < size; d++) ((uint16_t *)column)[d * CK_PANEL] = halves[d];
+}
+
 static void store(const attention *j) {
 	const ck_attention *a = j->a;
-	const int size = a->head_size;
+	const int size = a->head_size, head = j->item->kv_head;
 	for (int i = 0; i < j->item->count; i++) {
-		const int position = j->item->position + i, slot = position % CK_PANEL;
-		const float *key = ck_row(a->keys, j->self, j->item->row + i) + j->item->kv_head * size;
-		const float *value = ck_row(a->values, j->self, j->item->row + i) + j->item->kv_head * size;
+		const int position = j->item->position + i, slot = position % CK_PANEL, row = j->item->row + i;
 		char *keys = keys_of(j, position / CK_PANEL);
+		store_key(a, keys + slot * j->element, ck_row(a->keys, j->self, row) + head * size, size);
+		if (a->rest) {
+			store_key(a, keys + (size * CK_PANEL + slot) * j->element, ck_row(a->key_rests, j->self, row) + head * a->rest, a->rest);
+			continue;
+		}
+		const float *value = ck_row(a->values, j->self, row) + head * size;
 		char *values = keys + j->key_bytes + slot * a->padded_head_size * j->element;
-		if (a->format == CK_F32) {
-			for (int d = 0; d < size; d++) ((float *)keys)[d * CK_PANEL + slot] = key[d];
-			memcpy(values, value, size * sizeof(float));
-		} else {
-			uint16_t halves[MAX_HEAD_SIZE];
-			a->k->to_f16(halves, key, size, F16_MAX);
-			for (int d = 0; d < size; d++) ((uint16_t *)keys)[d * CK_PANEL + slot] = halves[d];
-			a->k->to_f16(values, value, size, F16_MAX);
+		if (a->format == CK_F32) memcpy(values, value, size * sizeof(float));
+		else a->k->to_f16(values, value, size, F16_MAX);
+	}
+}
+
+typedef uint16_t eight_halves __attribute__((vector_size(16)));
+
+// Three perfect shuffles transpose eight rows of eight.
+static void transpose_halves(uint16_t *to, int to_stride, const uint16_t *from) {
+	eight_halves rows[8], mixed[8];
+	_Pragma("GCC unroll 8") for (int i = 0; i < 8; i++) memcpy(&rows[i], from + i * CK_PANEL, sizeof rows[i]);
+	_Pragma("GCC unroll 3") for (int round = 0; round < 3; round++) {
+		_Pragma("GCC unroll 4") for (int i = 0; i < 4; i++) {
+			const eight_halves a = rows[i], b = rows[i + 4];
+			mixed[2 * i] = (eight_halves){a[0], b[0], a[1], b[1], a[2], b[2], a[3], b[3]};
+			mixed[2 * i + 1] = (eight_halves){a[4], b[4], a[5], b[5], a[6], b[6], a[7], b[7]};
+		}
+		_Pragma("GCC unroll 8") for (int i = 0; i < 8; i++) rows[i] = mixed[i];
+	}
+	_Pragma("GCC unroll 8") for (int i = 0; i < 8; i++) memcpy(to + i * to_stride, &rows[i], sizeof rows[i]);
+}
+
+// Returns a page's values. Those of latent attention are laid out anew, which halves its cache.
+static const char *values_of(const attention *j, block *b, const char *keys) {
+	const int size = j->a->head_size, width = j->a->padded_head_size;
+	if (!j->a->rest) return keys + j->key_bytes;
+	int d = 0;
+	for (; j->a->format == CK_F16 && d + 8 <= size; d += 8) {
+		for (int slot = 0; slot < CK_PANEL; slot += 8) transpose_halves((uint16_t *)b->latents + slot * width + d, width, (const uint16_t *)keys + d * CK_PANEL + slot);
+	}
+	for (int slot = 0; d < size && slot < CK_PANEL; slot++) {
+		for (int i = d; i < size; i++) {
+			if (j->a->format == CK_F32) b->latents[slot * width + i] = ((const float *)keys)[i * CK_PANEL + slot];
+			else ((uint16_t *)b->latents)[slot * width + i] = ((const uint16_t *)keys)[i * CK_PANEL + slot];
 		}
 	}
+	return (const char *)b->latents;
 }
 
 static void share_items(const ck_phase *phase, const ck_thread *self, int owner, ck_share *share) {
@@ -104,7 +149,7 @@ static void attend_split(const attention *j, block *b, int rows, int split, floa
 	memset(partials, 0, rows * stride * sizeof(float));
 	for (ck_softmax_row *row = b->state; row < b->state + rows; row++) *row = (ck_softmax_row){.max = CK_NO_SCORE, .slope = row->slope, .position = row->position};
 	for (int page = first_page; page <= last_page && page * CK_PANEL < (split + 1) * CK_SPLIT; page++) {
-		const char *keys = keys_of(j, page), *next = keys_of(j, ck_min(page + 1, last_page));
+		const char *keys = keys_of(j, page), *next = keys_of(j, ck_min(page + 1, last_page)), *values = values_of(j, b, keys);
 		const int first_key = page * CK_PANEL;
 		for (int tile = 0, row = 0, count; tile < tiles; tile++, row += count) {
 			count = (rows + tile) / tiles;
@@ -112,8 +157,8 @@ static void attend_split(const attention *j, block *b, int rows, int split, floa
 			if (visible <= 0) continue;
 			float *out = partials + row * stride;
 			ck_tile t = {
-				.w = keys, .w_stride = CK_PANEL * j->element, .rungs = a->head_size,
-				.x = (char *)(b->queries + row * width), .x_stride = width * sizeof(float),
+				.w = keys, .w_stride = CK_PANEL * j->element, .rungs = a->head_size + a->rest,
+				.x = (char *)(b->queries + row * (width + a->rest)), .x_stride = (width + a->rest) * sizeof(float),
 				.init = zeros, .y = b->scores, .y_stride = CK_PANEL,
 				.ahead = next + j->key_bytes * tile / tiles, .ahead_stride = ck_ceil_div(CK_LINE, tiles),
 			};
@@ -121,10 +166,10 @@ static void attend_split(const attention *j, block *b, int rows, int split, floa
 			a->k->softmax(&softmax, b->state + row, b->scores, out, count, first_key);
 			// Later slots hold stale values, which even a zero weight must not touch.
 			t = (ck_tile){
-				.w = keys + j->key_bytes, .w_stride = width * j->element, .rungs = visible,
+				.w = values, .w_stride = width * j->element, .rungs = visible,
 				.x = (char *)b->scores, .x_stride = CK_PANEL * sizeof(float),
 				.init = out, .init_stride = stride, .y = out, .y_stride = stride,
-				.ahead = next + j->key_bytes + (j->head_bytes - j->key_bytes) * tile / tiles, .ahead_stride = t.ahead_stride,
+				.ahead = next + j->key_bytes + (j->head_bytes - j->key_bytes) * tile / tiles, .ahead_stride = a->rest ? 0 : t.ahead_stride,
 			};
 			run_strips(j, t, count, width);
 		}
@@ -137,12 +182,14 @@ static void attend_split(const attention *j, block *b, int rows, int split, floa
 }
 
 // Returns where an item's query lies in some rows of heads.
-static float *head_of(const attention *j, ck_rows rows, int query) {
-	return ck_row(rows, j->self, j->item->row + query / j->item->heads) + (j->item->first_head + query % j->item->heads) * j->a->head_size;
+static float *head_of(const attention *j, ck_rows rows, int query, int size) {
+	return ck_row(rows, j->self, j->item->row + query / j->item->heads) + (j->item->first_head + query % j->item->heads) * size;
 }
 
 static void write_result(const attention *j, int query, const float *total) {
-	j->a->k->add_scaled(head_of(j, j->a->y, query), NULL, total, j->a->head_size, 1 / total[j->a->padded_head_size + 1]);
+	const ck_attention *a = j->a;
+	const float sink = a->sinks ? expf(a->sinks[j->item->first_head + query % j->item->heads] - total[a->padded_head_size]) : 0;
+	a->k->add_scaled(head_of(j, a->y, query, a->head_size), NULL, total, a->head_size, 1 / (total[a->padded_head_size + 1] + sink));
 }
 
 // An item's partial results are by split and then by query.
@@ -163,7 +210,8 @@ static void attend(const attention *j, int first_query, int end_query, int first
 	for (int first = first_query; first < end_query; first += BLOCK_ROWS) {
 		const int rows = ck_min(BLOCK_ROWS, end_query - first);
 		for (int r = 0; r < rows; r++) {
-			memcpy(b->queries + r * width, head_of(j, a->q, first + r), a->head_size * sizeof(float));
+			float *query = memcpy(b->queries + r * (width + a->rest), head_of(j, a->q, first + r, a->head_size), a->head_size * sizeof(float));
+			if (a->rest) memcpy(query + a->head_size, head_of(j, a->query_rests, first + r, a->rest), a->rest * sizeof(float));
 			b->state[r].slope = a->slopes ? a->slopes[item->first_head + (first + r) % item->heads] : 0;
 			b->state[r].position = item->position + (first + r) / item->heads;
 		}
@@ -205,7 +253,7 @@ static void attend_task(const ck_phase *phase, ck_thread *self, int index, int f
 	const int slices = item->slices, queries = item->count * item->heads;
 	const int parts = item->shares_keys ? (item->splits - 1) * slices + 1 : item->count, first = ck_cut(from, parts), end = ck_cut(to, parts);
 	if (first == end) return;
-	if (j.a->lone && end == parts) store(&j);
+	if (j.a->stores && end == parts) store(&j);
 	if (!item->shares_keys) attend(&j, first * item->heads, end * item->heads, 0, item->splits);
 	else if (slices == 1) attend(&j, 0, queries, first, end);
 	for (int part = first; slices > 1 && part < end; part++) {

@@ -3,6 +3,8 @@ package cpukernels
 // #include "ops.h"
 import "C"
 
+import "cmp"
+
 // PageTokens is the number of tokens in a page of the KV cache.
 const PageTokens = C.CK_PANEL
 
@@ -21,6 +23,19 @@ type Attention struct {
 	CoarseSlopes bool
 	// Window, unless 0, is the number of keys that a token sees, its own included.
 	Window int
+	// Rest, unless 0, makes it latent attention, which only a Routine runs. A key is then its value
+	// and so many more features, and the cache holds only keys.
+	Rest int
+}
+
+// Heads are what attention reads.
+type Heads struct {
+	// Without K, another layer has stored the keys and values. Latent attention has no V.
+	Q, K, V Rows
+	// The rests are for latent attention.
+	QueryRests, KeyRests Rows
+	// Sinks is empty, or has for each head one more score, which has no value.
+	Sinks []float32
 }
 
 // A Span is consecutive tokens of one sequence.
@@ -29,6 +44,14 @@ type Span struct {
 	Row, Count, Position int32
 	// Pages is where the sequence's page numbers start in Batch.Pages.
 	Pages int32
+}
+
+// pages returns the numbers of the pages of a span's sequence, up to its last token.
+func (s Span) pages(step *Step, cache Cache) []int32 {
+	count := ceilDiv(int(s.Position+s.Count), PageTokens)
+	inside := int(s.Row+s.Count) <= step.Tokens && int(s.Pages)+count <= len(cache.Pages)
+	require(min(s.Row, s.Count-1, s.Position, s.Pages) >= 0 && inside, "a span lies outside the batch")
+	return cache.Pages[s.Pages:][:count]
 }
 
 // A Batch says which sequences the rows of a step belong to.
@@ -57,7 +80,7 @@ func (a *Attention) PaddedHeadSize() int { return roundUp(a.HeadSize, 16) }
 
 // PageBytes is the size of this layer's part of a page.
 func (a *Attention) PageBytes() int {
-	return a.kvHeads() * (a.HeadSize + a.PaddedHeadSize()) * PageTokens * sourceTypes[a.Format].size
+	return a.kvHeads() * (a.HeadSize + cmp.Or(a.Rest, a.PaddedHeadSize())) * PageTokens * sourceTypes[a.Format].size
 }
 
 // Attend stores k and v in the cache, and sets y to what the queries q draw from their sequences.
@@ -70,7 +93,9 @@ func (p *Pool) Attend(y, q, k, v Rows, a *Attention, cache []byte, pageStride in
 	kv := Rows{Width: a.kvHeads() * a.HeadSize}
 	step := Step{Tokens: y.Count, Spans: batch.Spans, Caches: []Cache{{cache, pageStride, batch.Pages}}}
 	if heads := (Rows{Width: a.Heads * a.HeadSize}); y.Width > 0 {
-		p.once(step, func(r *Routine) { r.Attend(y.like(heads), q.like(heads), k.like(kv), v.like(kv), a, 0, 0) })
+		p.once(step, func(r *Routine) {
+			r.Attend(y.like(heads), Heads{Q: q.like(heads), K: k.like(kv), V: v.like(kv)}, a, 0, 0)
+		})
 	}
 }
 
@@ -82,28 +107,30 @@ type Cache struct {
 }
 
 // Attend has its part of each page of one of the step's caches from an offset on.
-func (r *Routine) Attend(y, q, k, v Rows, a *Attention, cache, offset int) {
+func (r *Routine) Attend(y Rows, x Heads, a *Attention, cache, offset int) {
 	if a.Heads == 0 {
 		return
 	}
-	require(a.HeadSize <= 512 && (len(a.Slopes) == 0 || len(a.Slopes) == a.Heads), "impossible attention")
-	width, kvWidth := a.Heads*a.HeadSize, a.kvHeads()*a.HeadSize
-	require(y.Width == width && q.Width == width && k.Width == kvWidth && v.Width == kvWidth, "the rows do not fit the heads")
+	byHead := func(vector []float32) bool { return len(vector) == 0 || len(vector) == a.Heads }
+	require(a.HeadSize <= 512 && a.Rest >= 0 && a.Rest <= 128 && byHead(a.Slopes) && byHead(x.Sinks), "impossible attention")
+	width, kvWidth, stores := a.Heads*a.HeadSize, a.kvHeads()*a.HeadSize, x.K.Width > 0
+	require(y.Width == width && x.Q.Width == width && x.QueryRests.Width == a.Heads*a.Rest, "the rows do not fit the heads")
+	require(!stores || x.K.Width == kvWidth && (x.V.Width == kvWidth || a.Rest > 0) && x.KeyRests.Width == a.kvHeads()*a.Rest, "the rows do not fit the KV heads")
 	job := C.ck_attention{
-		k: r.pool.kernels, plan: C.int(r.planFor(a, cache, offset)), page_offset: C.size_t(offset), lone: flag(r.lone),
-		format: C.int(a.Format), head_size: C.int(a.HeadSize), padded_head_size: C.int(a.PaddedHeadSize()),
+		k: r.pool.kernels, plan: C.int(r.planFor(a, cache, offset)), page_offset: C.size_t(offset), stores: flag(r.lone && stores),
+		format: C.int(a.Format), head_size: C.int(a.HeadSize), padded_head_size: C.int(a.PaddedHeadSize()), rest: C.int(a.Rest),
 		window: C.int(a.Window), coarse_slopes: flag(a.CoarseSlopes), scale: C.float(a.Scale), soft_cap: C.float(a.SoftCap),
-		slopes: (*C.float)(pinned(&r.pinner, a.Slopes)),
+		slopes: (*C.float)(pinned(&r.pinner, a.Slopes)), sinks: (*C.float)(pinned(&r.pinner, x.Sinks)),
 	}
 	attending := r.begin(&C.ck_attending)
 	storing := attending
 	if !r.lone {
 		storing = r.begin(&C.ck_storing)
 	}
-	if job.keys, job.values = storing.reads(k), storing.reads(v); !r.lone {
+	if job.keys, job.key_rests, job.values = storing.reads(x.K), storing.reads(x.KeyRests), storing.reads(x.V); stores && !r.lone {
 		add(storing, job)
 	}
-	job.q, job.y = attending.reads(q), attending.writes(y)
+	job.q, job.query_rests, job.y = attending.reads(x.Q), attending.reads(x.QueryRests), attending.writes(y)
 	add(attending, job)
 	r.fence = C.CK_THREADS
 	add(r.begin(&C.ck_merging), job)

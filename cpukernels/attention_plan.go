@@ -19,12 +19,12 @@ type attentionPlan struct {
 }
 
 type shape struct {
-	format                                           Format
-	cache, headSize, firstHead, heads, group, window int
+	format                                                 Format
+	cache, headSize, rest, firstHead, heads, group, window int
 }
 
 func (r *Routine) planFor(a *Attention, cache, offset int) int {
-	s, layer := shape{a.Format, cache, a.HeadSize, a.FirstHead, a.Heads, a.Group, a.Window}, *a
+	s, layer := shape{a.Format, cache, a.HeadSize, a.Rest, a.FirstHead, a.Heads, a.Group, a.Window}, *a
 	at := slices.IndexFunc(r.plans, func(p *attentionPlan) bool { return p.shape == s })
 	if at < 0 {
 		at, r.plans = len(r.plans), append(r.plans, &attentionPlan{shape: s, layer: &layer})
@@ -56,9 +56,7 @@ func (r *Routine) planAttention(step *Step, pinner *runtime.Pinner) (partialByte
 func (p *attentionPlan) check(step *Step, cache Cache) (keys int) {
 	for _, s := range step.Spans {
 		first, end := p.layer.firstKey(int(s.Position)), int(s.Position+s.Count)
-		inside := int(s.Row+s.Count) <= step.Tokens && int(s.Pages)+ceilDiv(end, PageTokens) <= len(cache.Pages)
-		require(min(s.Row, s.Count-1, s.Position, s.Pages) >= 0 && inside, "a span lies outside the batch")
-		for _, page := range cache.Pages[s.Pages:][first/PageTokens : ceilDiv(end, PageTokens)] {
+		for _, page := range s.pages(step, cache)[first/PageTokens:] {
 			require(page >= 0 && int(page)*cache.PageBytes+p.pageEnd <= len(cache.Memory), "a page lies outside the cache")
 		}
 		keys += end - first

@@ -5,22 +5,51 @@
 
 #include "ops.h"
 
-void ck_choose(ck_pick *picks, int count, const float *logits, int experts, int renormalize) {
-	// The list is best first, and among equals the lower expert wins.
-	double total = 0;
-	for (int expert = 0; expert < experts; expert++) {
-		if (isnan(logits[expert])) total = NAN;
-		int at = ck_min(expert, count);
-		for (; at > 0 && logits[expert] > logits[picks[at - 1].expert]; at--) {
-			if (at < count) picks[at] = picks[at - 1];
+// Lists the best scores, best first. Among equals the lower index wins.
+static void list_best(int32_t *best, int count, const float *scores, int n) {
+	for (int i = 0; i < n; i++) {
+		int at = ck_min(i, count);
+		for (; at > 0 && scores[i] > scores[best[at - 1]]; at--) {
+			if (at < count) best[at] = best[at - 1];
 		}
-		if (at < count) picks[at].expert = expert;
+		if (at < count) best[at] = i;
 	}
-	const float largest = logits[picks->expert];
-	for (int i = 0; i < (renormalize ? count : experts); i++) total += exp(logits[renormalize ? picks[i].expert : i] - largest);
+}
+
+// Puts the experts outside the best groups out of reach.
+static void keep_best_groups(const ck_router *r, float *scores, int experts, float *sums, int32_t *best) {
+	const int size = experts / r->groups;
+	for (int group = 0; group < r->groups; group++) {
+		const float *members = scores + group * size;
+		list_best(best, 2, members, size);
+		sums[group] = members[best[0]] + members[best[1]];
+	}
+	list_best(best, r->groups, sums, r->groups);
+	for (int rank = r->top_groups; rank < r->groups; rank++) {
+		for (int i = 0; i < size; i++) scores[best[rank] * size + i] = -INFINITY;
+	}
+}
+
+void ck_choose(const ck_router *r, ck_pick *picks, int count, const float *logits, int experts, float *scratch) {
+	float *chances = scratch, *scores = chances + experts, *sums = scores + experts;
+	int32_t *best = (int32_t *)(sums + experts);
+	double total = 0;
+	if (r->sigmoid) {
+		r->k->activate(chances, logits, NULL, experts, CK_SIGMOID);
+		r->k->add_scaled(scores, r->bias, chances, experts, 1);
+		if (r->groups > 1) keep_best_groups(r, scores, experts, sums, best);
+		list_best(best, count, scores, experts);
+		total = r->renormalize ? 1e-20 : 1;
+		for (int i = 0; r->renormalize && i < count; i++) total += chances[best[i]];
+	} else {
+		list_best(best, count, logits, experts);
+		for (int i = 0; i < (r->renormalize ? count : experts); i++) total += exp(logits[r->renormalize ? best[i] : i] - logits[*best]);
+	}
+	if (isnan(r->k->sum_abs(logits, experts))) total = NAN;
 	// Results are added in the order of the experts.
 	for (int i = 0, at; i < count; i++) {
-		const ck_pick pick = {.expert = picks[i].expert, .weight = exp(logits[picks[i].expert] - largest) / total};
+		const double chance = r->sigmoid ? chances[best[i]] : exp(logits[best[i]] - logits[*best]);
+		const ck_pick pick = {.expert = best[i], .weight = chance / total * r->scale * (r->scales ? r->scales[best[i]] : 1)};
 		for (at = i; at > 0 && picks[at - 1].expert > pick.expert; at--) picks[at] = picks[at - 1];
 		picks[at] = pick;
 	}
@@ -29,7 +58,7 @@ void ck_choose(ck_pick *picks, int count, const float *logits, int experts, int 
 void ck_choose_row(const void *job, const ck_piece *at) {
 	const ck_route_job *j = job;
 	ck_pick *picks = ck_routes_of(j->routing, at->self).picks + at->row * j->routing.picks;
-	ck_choose(picks, j->routing.picks, ck_at(j->logits, at), at->count, j->renormalize);
+	ck_choose(&j->router, picks, j->routing.picks, ck_at(j->logits, at), at->count, (float *)at->self->scratch);
 }
 
 static void sort_task(const ck_phase *phase, ck_thread *self, int index, int from, int to) {

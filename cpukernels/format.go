@@ -14,6 +14,11 @@ const (
 	Int8 Format = C.CK_INT8
 	Int4 Format = C.CK_INT4
 
+	// FP8 is E4M3 codes with a scale for each group. FP4 is E2M1 codes whose scales are powers of two, as
+	// in MXFP4. Both are packed only from codes.
+	FP8 Format = C.CK_FP8
+	FP4 Format = C.CK_FP4
+
 	bf12 Format = C.CK_BF12
 )
 
@@ -21,7 +26,8 @@ const (
 // multiple of it, so the stride of its result has to reach that far.
 const PanelWidth = C.CK_PANEL
 
-func (f Format) quantized() bool { return f == Int8 || f == Int4 }
+func (f Format) integer() bool   { return f == Int8 || f == Int4 }
+func (f Format) quantized() bool { return f.integer() || f == FP8 || f == FP4 }
 
 // A Layout is the shape and format of a packed matrix.
 type Layout struct {

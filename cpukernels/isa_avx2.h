@@ -38,6 +38,13 @@ INLINE void store_bytes(char *p, vi v) {
 INLINE vf f16_to_float(vhalf h) { return _mm256_cvtph_ps((__m128i)h); }
 INLINE vhalf float_to_f16(vf v) { return (vhalf)_mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT); }
 INLINE vi multiply_low_halves(vi a, vu b) { return (vi)_mm256_madd_epi16((__m256i)a, (__m256i)b); }
+INLINE vu fp4_levels(vu codes) { return (vu)_mm256_shuffle_epi8((__m256i)fp4_table(), (__m256i)codes); }
+
+INLINE void load_fp8(vf pair[2], const char *p) {
+	const __m256i halves = (__m256i)((vu)_mm256_cvtepi8_epi16((__m128i)load_half(p)) << FP8_SHIFT & FP8_MASK);
+	pair[0] = _mm256_cvtph_ps(low_half(halves));
+	pair[1] = _mm256_cvtph_ps(high_half(halves));
+}
 
 #ifdef USE_VNNI
 #define INT_ROWS 5

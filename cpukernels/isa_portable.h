@@ -52,6 +52,20 @@ INLINE vhalf float_to_f16(vf v) {
 	return narrow_to_halves((vu)half | ((vu)v >> 31) << 15);
 }
 
+INLINE void load_fp8(vf pair[2], const char *p) {
+	UNROLLED for (int v = 0; v < 2; v++) {
+		const vu widened = (vu)((vi)(load_bytes((const uint8_t *)p + v * LANES) << 24) >> 24);
+		pair[v] = f16_to_float(narrow_to_halves(widened << FP8_SHIFT & FP8_MASK));
+	}
+}
+
+INLINE vu fp4_levels(vu codes) {
+	typedef int8_t vbyte __attribute__((vector_size(16)));
+	const vbyte code = (vbyte)codes, size = code & 7, negative = code > 7;
+	const vbyte doubled = size + ((size - 4) & (size > 4)) + ((size == 7) & 2);
+	return (vu)((doubled ^ negative) - negative + FP4_ZERO);
+}
+
 typedef int16_t vshort __attribute__((vector_size(16)));
 typedef uint16_t vushort __attribute__((vector_size(16)));
 

@@ -16,7 +16,9 @@
 //   BF12    2       192    a BF16 rung at 12 bits a weight (bf12.h)
 //   INT8    4       256    64 × 4 unsigned codes
 //   INT4    8       256    64 × 4 bytes; low nibbles are inputs 0-3, high nibbles 4-7
-enum { CK_F32, CK_F16, CK_BF16, CK_INT8, CK_INT4, CK_BF12, CK_FORMATS };
+//   FP8     1       64     64 E4M3 codes
+//   FP4     8       256    E2M1 codes, as INT4 has them
+enum { CK_F32, CK_F16, CK_BF16, CK_INT8, CK_INT4, CK_BF12, CK_FP8, CK_FP4, CK_FORMATS };
 
 enum {
 	CK_PANEL = 64,
@@ -30,7 +32,22 @@ enum {
 	// INT4: the top 16 bits of 64 scales, then 64 bytes of 4 more scale bits over the zero point.
 	CK_INT8_GRID_BYTES = 256,
 	CK_INT4_GRID_BYTES = 192,
+	// FP8: 64 floats, each CK_FP8_SHORTFALL times the scale. FP4: the exponents of 64 scales.
+	CK_FP8_GRID_BYTES = 256,
+	CK_FP4_GRID_BYTES = 64,
+	CK_FP8_SHORTFALL = 256, // the bits of an E4M3 code, taken as a half, give so much less than its value
+	CK_STATE_STRIP = 32,    // columns of a recurrent state that lie together
 };
+
+static inline int ck_rung_inputs(int format) {
+	return format == CK_INT4 || format == CK_FP4 ? 8 : format == CK_INT8 ? 4 : format == CK_BF16 || format == CK_BF12 ? 2 : 1;
+}
+
+static inline int ck_rung_bytes(int format) { return format == CK_FP8 ? 64 : format == CK_F16 ? 128 : format == CK_BF12 ? 192 : 256; }
+
+static inline int ck_grid_bytes(int format) {
+	return format == CK_FP4 ? CK_FP4_GRID_BYTES : format == CK_FP8 ? CK_FP8_GRID_BYTES : format == CK_INT4 ? CK_INT4_GRID_BYTES : CK_INT8_GRID_BYTES;
+}
 
 enum { CK_SILU, CK_GELU, CK_GELU_TANH, CK_QUICK_GELU, CK_RELU, CK_RELU_SQUARED, CK_TANH, CK_SIGMOID, CK_IDENTITY };
 
@@ -65,7 +82,7 @@ typedef struct {
 	const char *ahead;
 	size_t ahead_stride;
 	int past_caches; // whether what it prefetches should leave the caches once it has been read
-	// Integer formats only. Block i of the tile belongs to group (first_block + i) >> group_shift.
+	// Formats with a grid only. Block i of the tile belongs to group (first_block + i) >> group_shift.
 	const char *grid;
 	int lane, block, first_block, group_shift;
 	// BF12 only. The tile leaves its rungs in `expanded` as BF16, for the tiles of other rows. Its
@@ -109,10 +126,28 @@ typedef struct {
 	double weight_above;
 } ck_tally;
 
+// What a token does to a state S: with u = gain·(value − recall·key·S), S becomes decay·S + key ⊗ u.
+// The result is reading·query·S + skip·value.
+typedef struct {
+	float decay, recall, gain, reading;
+} ck_gates;
+
+// Some tokens' pass over one strip of a state, which is [key_size][CK_STATE_STRIP]. Strides count floats.
+typedef struct {
+	const float *query, *key, *value;
+	float *y;
+	size_t query_stride, key_stride, value_stride, y_stride;
+	const ck_gates *gates;
+	const float *before;
+	float *after; // may be the same
+	int tokens, key_size, columns, recalls;
+	float skip;
+} ck_scan;
+
 typedef struct {
 	ck_tiles tiles[CK_FORMATS];
 	ck_tiles narrow_tiles[CK_F16 + 1]; // one vector wide, for the tail of a head
-	ck_tile_fn *strips[CK_FORMATS];    // for one row and CK_STRIP outputs; BF12 has none
+	ck_tile_fn *strips[CK_FORMATS];    // for one row and CK_STRIP outputs; BF12 and FP8 have none
 	// The time to multiply a weight by one row, where that of a bit from memory is 8. It only deals work out.
 	int row_costs[CK_FORMATS];
 
@@ -130,6 +165,10 @@ typedef struct {
 	void (*normalize)(float *y, const float *x, int n, float mean, float scale, const float *weight, const float *bias);
 	void (*rotate)(float *y, const float *x, const float *cos_sin, int pairs, int interleaved);
 	void (*activate)(float *y, const float *x, const float *times, int n, int fn);
+	void (*activate_limited)(float *y, const float *gate, const float *up, int n, int fn, float limit);
+	// y = bias + the sum of inputs[tap] · weights[tap], whose rows lie `stride` floats apart. bias may be NULL.
+	void (*convolve)(float *y, const float *const *inputs, const float *weights, size_t stride, const float *bias, int taps, int n);
+	void (*scan)(const ck_scan *);
 	void (*add_scaled)(float *y, const float *base, const float *x, int n, float by);
 	void (*clamp)(float *y, const float *x, int n, float limit);
 	float (*max)(const float *x, int n);
@@ -145,6 +184,7 @@ typedef struct {
 	int (*all_finite)(const float *x, int n);
 	void (*encode_bf16)(char *rungs, const float *columns, int inputs);
 	void (*encode_codes)(char *rungs, const float *columns, int inputs, int bits);
+	void (*encode_bytes)(char *rungs, const float *codes, int n);
 	// Chooses one group's grid for 64 outputs and replaces the weights by their codes. The grid has
 	// a small sum of squared errors, each weighted by its input's importance.
 	void (*quantize)(float *columns, const float *importance, int inputs, int bits, int symmetric, float *scales, float *zeros);

@@ -32,7 +32,7 @@ typedef struct {
 	int type, rows;
 	size_t row_stride, column_stride;
 	const float *scales; // with CK_FROM_CODES: [rows][groups of the source]
-	const uint8_t *zeros;
+	const uint8_t *zeros; // NULL for FP8 and FP4
 } ck_source;
 
 typedef struct {
@@ -50,13 +50,6 @@ typedef struct {
 } ck_packed;
 
 ck_packed ck_pack(ck_pool *, const ck_kernels *, const ck_matrix *, const ck_source *, ck_packing);
-
-static inline int ck_rung_inputs(int format) {
-	return format == CK_INT4 ? 8 : format == CK_INT8 ? 4 : format == CK_F32 || format == CK_F16 ? 1 : 2;
-}
-
-static inline int ck_rung_bytes(int format) { return format == CK_F16 ? 128 : format == CK_BF12 ? 192 : 256; }
-static inline int ck_grid_bytes(int format) { return format == CK_INT4 ? CK_INT4_GRID_BYTES : CK_INT8_GRID_BYTES; }
 
 // Points a tile at some rungs of a BF12 panel. The blocks of a panel have to come in order.
 static inline void ck_bf12_block(ck_tile *t, const ck_matrix *m, int panel, int first, int rungs) {
@@ -110,6 +103,12 @@ typedef struct {
 	int head_size, pairs, interleaved;
 } ck_rotate_job;
 
+typedef struct {
+	ck_rows_job rows;     // other: a factor a row, unless there are factors
+	const float *factors; // one a feature, or a single one
+	int single;
+} ck_amplify_job;
+
 // Those named for a row need it whole.
 void ck_moments_row(const void *job, const ck_piece *);
 void ck_normalize_row(const void *job, const ck_piece *);
@@ -117,6 +116,7 @@ void ck_rotate_row(const void *job, const ck_piece *);
 void ck_scatter_row(const void *job, const ck_piece *);
 void ck_activate_piece(const void *job, const ck_piece *);
 void ck_add_piece(const void *job, const ck_piece *);
+void ck_amplify_piece(const void *job, const ck_piece *);
 void ck_clamp_piece(const void *job, const ck_piece *);
 float ck_max_of(const ck_kernels *, const float *x, int n);
 float ck_sum_exp(const ck_kernels *, const float *x, int n, float minus);
@@ -161,10 +161,18 @@ static inline ck_routes ck_routes_of(ck_routing routing, const ck_thread *self) 
 	return (ck_routes){picks, sorted, (ck_run *)(sorted + rows)};
 }
 
+// As Router in Go. Both vectors may be NULL.
+typedef struct {
+	const ck_kernels *k;
+	int sigmoid, renormalize, groups, top_groups;
+	float scale;
+	const float *bias, *scales;
+} ck_router;
+
 typedef struct {
 	ck_routing routing;
 	ck_rows logits;
-	int renormalize;
+	ck_router router;
 } ck_route_job;
 
 typedef struct {
@@ -173,7 +181,8 @@ typedef struct {
 	int first, end; // of the experts that count
 } ck_combine_job;
 
-void ck_choose(ck_pick *, int count, const float *logits, int experts, int renormalize);
+enum { CK_CHOOSING_FLOATS = 4 }; // of scratch, for each expert
+void ck_choose(const ck_router *, ck_pick *, int count, const float *logits, int experts, float *scratch);
 void ck_choose_row(const void *job, const ck_piece *);
 void ck_combine_piece(const void *job, const ck_piece *);
 extern const ck_work ck_sorting; // its phase has the number of experts as its width
@@ -201,7 +210,7 @@ void ck_multiply(const ck_kernels *, const ck_block *, char *scratch);
 typedef struct {
 	ck_matrix m;
 	int64_t bytes;
-	int column;
+	int column, from; // of y and of x
 	int slot; // the parts of a run that are prepared alike share one
 } ck_part;
 
@@ -251,24 +260,56 @@ typedef struct ck_attention_plan {
 } ck_attention_plan;
 
 // A page holds 64 tokens. For each KV head it has the keys as [head_size][64], then the values as
-// [64][padded head_size], so that both products of attention are ordinary tiles.
+// [64][padded head_size], so that both products of attention are ordinary tiles. In latent attention it
+// has only keys, as [head_size + rest][64], whose first features are the values.
 typedef struct {
 	const ck_kernels *k;
 	int plan;
 	size_t page_offset;
 	int format; // CK_F32 or CK_F16
-	int head_size, padded_head_size;
+	int head_size, padded_head_size, rest;
 	int window, coarse_slopes;
 	float scale, soft_cap;
-	const float *slopes;
-	ck_rows y, q, keys, values;
-	int lone; // there is one token, and no phase of ck_storing
+	const float *slopes, *sinks;
+	ck_rows y, q, query_rests, keys, key_rests, values;
+	int stores; // there is one token, which no phase of ck_storing has stored
 } ck_attention;
 
 // A partial result is a padded head, and then its largest score and the sum of its weights.
 static inline int ck_partial_floats(int padded_head_size) { return padded_head_size + CK_LINE / sizeof(float); }
 
 extern const ck_work ck_storing, ck_attending, ck_merging;
+
+// recurrence.c
+
+// A layer's part of each page of one of the step's caches. A page holds a state as it was after the
+// page's latest token, and a span need not have those that it passes.
+typedef struct {
+	int cache;
+	size_t offset;
+} ck_place;
+
+// The state is the latest inputs, as [taps - 1][width]. The weights are [taps][width].
+typedef struct {
+	ck_rows_job rows;
+	ck_place place;
+	const float *weights, *bias;
+	int taps;
+} ck_convolution;
+
+// The state is [heads][strips][key_size][CK_STATE_STRIP]. Head h reads key head (in_group + h) / group.
+typedef struct {
+	const ck_kernels *k;
+	ck_place place;
+	ck_rows y, queries, keys, values, steps, betas;
+	const float *log_rates, *step_biases, *skips;
+	int heads, in_group, group, key_size, value_size;
+	float least_step, most_step;
+} ck_recurrence;
+
+enum { CK_MAX_TAPS = 16 };
+
+extern const ck_work ck_convolving, ck_recurring; // the phase of the first has the features as its width
 
 // peers.c
 

@@ -153,6 +153,10 @@ static void store_grid(char *to, int format, const float *scales, const float *z
 		if (format == CK_INT8) {
 			bits = ((bits + 0x80) & 0xffffff00) | zero;
 			memcpy(to + 4 * i, &bits, 4);
+		} else if (format == CK_FP8) {
+			memcpy(to + 4 * i, &(float){scales[i] * CK_FP8_SHORTFALL}, 4);
+		} else if (format == CK_FP4) {
+			to[i] = (char)(bits >> 23);
 		} else {
 			bits += 0x800;
 			uint16_t high = bits >> 16;
@@ -166,14 +170,14 @@ static void copy_grid(const packing *p, const workspace *ws, int group, float *s
 	size_t groups = ck_ceil_div(p->how.columns, p->how.group);
 	for (int i = 0; i < CK_PANEL; i++) {
 		scales[i] = i < ws->outputs ? ws->source[i]->scales[ws->source_row[i] * groups + group] : 0;
-		zeros[i] = i < ws->outputs ? ws->source[i]->zeros[ws->source_row[i] * groups + group] : 0;
+		zeros[i] = i < ws->outputs && ws->source[i]->zeros ? ws->source[i]->zeros[ws->source_row[i] * groups + group] : 0;
 	}
 }
 
 // A grid is chosen from its whole group, so the columns read may reach past those that are kept.
 static void pack_codes(packing *p, int panel, workspace *ws, char *to) {
 	const ck_matrix *m = p->m;
-	const int group = p->how.group, bits = m->format == CK_INT4 ? 4 : 8, given = p->sources->type == CK_FROM_CODES;
+	const int group = p->how.group, bits = ck_rung_inputs(m->format) == 8 ? 4 : 8, given = p->sources->type == CK_FROM_CODES;
 	const int keep = p->how.first_column - m->lead, keep_end = keep + m->packed_inputs, first_group = keep / group;
 	const int start = given ? keep : first_group * group;
 	const int end = ck_min(p->how.columns, given ? keep_end : ck_round_up(keep_end, group));
@@ -194,7 +198,9 @@ static void pack_codes(packing *p, int panel, workspace *ws, char *to) {
 			store_grid(grids + ((at + i) / group - first_group) * ck_grid_bytes(m->format), m->format, scales, zeros);
 		}
 		int from = ck_max(at, keep), count = ck_min(at + CHUNK, keep_end) - from;
-		p->k->encode_codes(to + (size_t)(from - keep) * CK_PANEL * bits / 8, ws->columns[from - at], count, bits);
+		char *rungs = to + (size_t)(from - keep) * CK_PANEL * bits / 8;
+		if (m->format == CK_FP8) p->k->encode_bytes(rungs, ws->columns[from - at], count * CK_PANEL);
+		else p->k->encode_codes(rungs, ws->columns[from - at], count, bits);
 	}
 }
 
@@ -204,12 +210,9 @@ static void panel_task(const void *job, int panel, const ck_thread *self) {
 	workspace *ws = (workspace *)scratch;
 	char *to = p->m->rungs + panel * p->m->panel_bytes;
 	find_sources(p, panel, ws);
-	switch (p->m->format) {
-	case CK_BF12: pack_bf12(p, panel, ws, to); break;
-	case CK_INT8:
-	case CK_INT4: pack_codes(p, panel, ws, to); break;
-	default: pack_floats(p, panel, ws, to);
-	}
+	if (p->m->format == CK_BF12) pack_bf12(p, panel, ws, to);
+	else if (p->m->grids) pack_codes(p, panel, ws, to);
+	else pack_floats(p, panel, ws, to);
 }
 
 ck_packed ck_pack(ck_pool *pool, const ck_kernels *k, const ck_matrix *m, const ck_source *sources, ck_packing how) {

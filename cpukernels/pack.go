@@ -14,13 +14,13 @@ import (
 type Source struct {
 	// Name appears in errors.
 	Name string
-	// Format is that of Data. Int8 and Int4 both have one code a byte.
+	// Format is that of Data. Codes of any size take a byte each.
 	Format Format
 	Data   []byte
 	Rows   int
 	// The strides count elements.
 	RowStride, ColumnStride int
-	// Scales and Zeros come with codes, as [Rows][groups].
+	// Scales come with codes, and Zeros with those of Int8 and Int4, as [Rows][groups].
 	Scales []float32
 	Zeros  []uint8
 }
@@ -62,12 +62,18 @@ func (m *Matrix) Bytes() int64 { return m.bytes }
 
 var sourceTypes = map[Format]struct{ id, size int }{
 	F32: {C.CK_FROM_F32, 4}, F16: {C.CK_FROM_F16, 2}, BF16: {C.CK_FROM_BF16, 2},
-	Int8: {C.CK_FROM_CODES, 1}, Int4: {C.CK_FROM_CODES, 1},
+	Int8: {C.CK_FROM_CODES, 1}, Int4: {C.CK_FROM_CODES, 1}, FP8: {C.CK_FROM_CODES, 1}, FP4: {C.CK_FROM_CODES, 1},
 }
 
 func (s *Source) check(columns int) {
 	last := (s.Rows-1)*s.RowStride + (columns-1)*s.ColumnStride
 	require(s.RowStride >= 0 && s.ColumnStride >= 0 && (last+1)*sourceTypes[s.Format].size <= len(s.Data), "a source is shorter than its shape")
+}
+
+// Transposed returns a source of floats whose rows are so many columns of s.
+func (s Source) Transposed(columns int) Source {
+	s.Rows, s.RowStride, s.ColumnStride = columns, s.ColumnStride, s.RowStride
+	return s
 }
 
 // AppendColumn appends the first column of a source of floats.
@@ -90,7 +96,7 @@ func (p *Pool) Pack(arena *Arena, w Weights) (*Matrix, error) {
 	sources := w.pinSources(&pinner)
 
 	m := &Matrix{c: w.geometry(), width: w.Inputs}
-	m.c.outliers = flag(w.Outliers && w.Format.quantized())
+	m.c.outliers = flag(w.Outliers && w.Format.quantized() && w.Format != FP8)
 	if len(w.Bias) > 0 {
 		bias := arena.Floats(roundUp(w.Outputs, PanelWidth))
 		clear(bias[copy(bias, w.Bias[:w.Outputs]):])
@@ -149,12 +155,13 @@ func (w *Weights) pinSources(pinner *runtime.Pinner) []C.ck_source {
 		require(s.Format.quantized() == w.Sources[0].Format.quantized(), "sources mix codes and floats")
 		if s.Format.quantized() {
 			groups := s.Rows * ceilDiv(w.Columns, w.Group)
-			require(s.Format == w.Format && len(s.Scales) == groups && len(s.Zeros) == groups, "codes do not fit the layout")
-			source.scales, source.zeros = floats(s.Scales), (*C.uint8_t)(&s.Zeros[0])
-			pinner.Pin(source.scales)
-			pinner.Pin(source.zeros)
+			require(s.Format == w.Format && len(s.Scales) == groups && (len(s.Zeros) == groups || !s.Format.integer()), "codes do not fit the layout")
+			source.scales = (*C.float)(pinned(pinner, s.Scales))
+			if s.Format.integer() {
+				source.zeros = (*C.uint8_t)(pinned(pinner, s.Zeros))
+			}
 		} else {
-			require(!w.Format.quantized() || w.Group <= C.CK_MAX_GROUP, "the group is too large to quantize")
+			require(!w.Format.quantized() || w.Format.integer() && w.Group <= C.CK_MAX_GROUP, "floats cannot be quantized to this layout")
 		}
 		sources, rows = append(sources, source), rows+s.Rows
 	}
@@ -188,7 +195,7 @@ func (p *Pool) packBF12(arena *Arena, m *Matrix, sources *C.ck_source, how C.ck_
 
 // Codes copies out one row of a quantized matrix: a code an input, and a scale and zero a group.
 func (m *Matrix) Codes(row int, codes []uint8, scales []float32, zeros []uint8) {
-	require(m.c.grids != nil && row >= 0 && row < int(m.c.outputs), "no such quantized row")
+	require(m.c.grids != nil && Format(m.c.format).integer() && row >= 0 && row < int(m.c.outputs), "no such quantized row")
 	C.ck_unpack_codes(&m.c, C.int(row), (*C.uint8_t)(&codes[:m.c.inputs][0]), floats(scales[:m.c.groups]), (*C.uint8_t)(&zeros[:m.c.groups][0]))
 }
 

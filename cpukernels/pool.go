@@ -43,7 +43,8 @@ type Pool struct {
 	// threadCount counts the caller's thread too.
 	threadCount int
 	// projected is the number of threads that the caller plays, if it does.
-	projected int
+	projected  int
+	rehearsing bool
 	// prepared holds the activations of a product in the form that its tiles read, routes each token's
 	// experts, and partials attention's results for each split of the keys.
 	prepared, routes, partials scratch

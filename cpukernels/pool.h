@@ -10,11 +10,26 @@ enum { CK_SCRATCH_BYTES = 1 << 20, CK_TAGS = 8 };
 typedef struct ck_pool ck_pool;
 typedef struct ck_phase ck_phase;
 
+// As Span and Cache in Go.
+typedef struct {
+	int32_t row, count, position, pages;
+} ck_span;
+
+typedef struct {
+	char *memory;
+	size_t page_bytes;
+	const int32_t *pages;
+} ck_cache;
+
 // What changes from one walk to the next.
 typedef struct {
 	int tokens;
 	const int32_t *ids, *positions;
 	const struct ck_attention_plan *plans;
+	const ck_span *spans;
+	const ck_cache *caches;
+	int span_count;
+	int rehearsal; // the walk will be made again, so it has to leave states as they are
 	// Scratch memory that outlasts a phase. Threads that prepare their own rows do so own_prepared bytes apart.
 	char *prepared, *routes, *partials;
 	size_t own_prepared;

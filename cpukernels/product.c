@@ -86,16 +86,17 @@ void ck_prepare_row(const void *job, const ck_piece *at) {
 	for (int i = p->first_part[run], slots = 0; i < p->first_part[run + 1]; i++) {
 		const ck_part *part = &p->parts[i];
 		if (part->slot < slots) continue;
-		ck_prepare(p->k, &part->m, prepared_row(p, at->self->step, part, at->row), source_row(p, at->self, at->row), p->x_width, at->self->scratch);
+		ck_prepare(p->k, &part->m, prepared_row(p, at->self->step, part, at->row), source_row(p, at->self, at->row) + part->from, p->x_width - part->from, at->self->scratch);
 		slots++;
 	}
 }
 
 // With a single token, a thread prepares what it needs itself, which saves a meeting.
-static const char *prepare_own(const ck_product *p, ck_thread *self, const ck_matrix *m, int row) {
+static const char *prepare_own(const ck_product *p, ck_thread *self, const ck_part *part, int row) {
+	const ck_matrix *m = &part->m;
 	char *own = self->step->prepared + self->index * self->step->own_prepared;
-	const float *x = source_row(p, self, row);
-	if (!self->prepared_for || self->prepared_row != x || !ck_prepare_alike(p->k, self->prepared_for, m)) ck_prepare(p->k, m, own, x, p->x_width, self->scratch);
+	const float *x = source_row(p, self, row) + part->from;
+	if (!self->prepared_for || self->prepared_row != x || !ck_prepare_alike(p->k, self->prepared_for, m)) ck_prepare(p->k, m, own, x, p->x_width - part->from, self->scratch);
 	self->prepared_row = x, self->prepared_for = m;
 	return own;
 }
@@ -116,7 +117,7 @@ static void panel_task(const ck_phase *phase, ck_thread *self, int panel, int fr
 		.m = m, .panel = panel,
 		.rows = in_strips ? 1 : it.run->first + rows * end / cuts - row,
 		.first_lane = in_strips ? first * CK_STRIP : 0, .end_lane = in_strips ? end * CK_STRIP : CK_PANEL,
-		.x = p->lone ? prepare_own(p, self, m, row) : prepared_row(p, self->step, it.part, row), .x_stride = p->prepared_stride,
+		.x = p->lone ? prepare_own(p, self, it.part, row) : prepared_row(p, self->step, it.part, row), .x_stride = p->prepared_stride,
 		.y = ck_row(p->y, self, row) + it.part->column + panel * CK_PANEL, .y_stride = p->y.stride,
 		.past_caches = p->past_caches,
 	};

@@ -33,10 +33,12 @@ func (p *Pool) Rehearse(tokens int, cost *Cost, run func(*Cost) error) error {
 		rehearsals = 4
 	}
 	var err error
+	p.rehearsing = true
 	for i := 0; i < rehearsals && err == nil; i++ {
 		C.ck_pool_rehearse(p.threads, 1)
 		err = run(new(Cost))
 	}
+	p.rehearsing = false
 	if C.ck_pool_rehearse(p.threads, 0); err != nil {
 		return err
 	}

@@ -31,6 +31,8 @@ type Routine struct {
 	looksUp [2]bool
 	// plans are by attention's shape and cache.
 	plans []*attentionPlan
+	// stateEnds has, by cache, where the last state ends in a page, or -1 for none.
+	stateEnds []int
 	// preparedBytes is what products need for each token, ownPrepared what a thread needs for itself,
 	// and picks the most experts of a token.
 	preparedBytes, ownPrepared, picks int
@@ -88,7 +90,7 @@ type Step struct {
 	Tokens int
 	// IDs and Positions are by token, for lookups.
 	IDs, Positions []int32
-	// Spans and Caches are for attention.
+	// Spans and Caches are for the operations that keep something of a sequence.
 	Spans  []Span
 	Caches []Cache
 }
@@ -127,6 +129,7 @@ func (r *Routine) Run(step *Step, cost *Cost) error {
 	r.step.prepared = p.prepared.reserve(&pinner, step.Tokens*r.preparedBytes+copies*r.ownPrepared)
 	r.step.routes = p.routes.reserve(&pinner, copies*int(C.ck_routes_bytes(C.size_t(step.Tokens*r.picks))))
 	r.step.partials = p.partials.reserve(&pinner, r.planAttention(step, &pinner))
+	r.findStates(step, &pinner)
 
 	var spent C.ck_cost
 	status := C.ck_walk(p.threads, r.walked, C.int(len(r.phases)), r.step, &spent)
@@ -145,7 +148,8 @@ func (r *Routine) Run(step *Step, cost *Cost) error {
 // overwrites it, by which time its object may be gone.
 func (r *Routine) release(pinner *runtime.Pinner) {
 	clear(unsafe.Slice(r.step.plans, len(r.plans)))
-	*r.step = C.ck_step{plans: r.step.plans}
+	clear(unsafe.Slice(r.step.caches, len(r.stateEnds)))
+	*r.step = C.ck_step{plans: r.step.plans, caches: r.step.caches}
 	pinner.Unpin()
 }
 

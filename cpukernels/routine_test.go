@@ -116,18 +116,18 @@ func newLayer(t *testing.T, pool *ck.Pool, ranks int) *layer {
 	first, second, wide, narrow, norm := buffer(0), buffer(0), buffer(picks), buffer(picks), ck.Norm{Unit: layerWidth, Eps: 1e-5}
 	for _, r := range []*ck.Routine{l.lone, l.many} {
 		t.Cleanup(r.Close)
-		r.Normalize(first(0, layerWidth), l.x, norm)
+		r.Normalize(first(0, layerWidth), l.x, ck.Rows{}, norm)
 		r.Product(second(0, 192), first(0, layerWidth), qkv)
-		r.Attend(first(0, 128), second(0, 128), second(128, headSize), second(160, headSize), a, 0, 0)
+		r.Attend(first(0, 128), ck.Heads{Q: second(0, 128), K: second(128, headSize), V: second(160, headSize)}, a, 0, 0)
 		r.Product(second(0, layerWidth), first(0, 128), out)
 		if r.Add(l.x, l.x, second(0, layerWidth), 1); ranks > 1 {
 			r.AllReduce(l.x)
 		}
-		r.Normalize(second(0, layerWidth), l.x, norm)
+		r.Normalize(second(0, layerWidth), l.x, ck.Rows{}, norm)
 		r.Product(first(0, experts), second(0, layerWidth), router)
-		r.Route(first(0, experts), picks, true)
+		r.Route(first(0, experts), ck.Router{Picks: picks, Renormalize: true})
 		r.Product(wide(0, 2*inner), second(0, layerWidth), up)
-		r.Activate(narrow(0, inner), wide(0, inner), wide(inner, inner), ck.SiLU)
+		r.Activate(narrow(0, inner), wide(0, inner), wide(inner, inner), ck.SiLU, 0)
 		r.Product(wide(0, layerWidth), narrow(0, inner), down)
 		r.Combine(second(0, layerWidth), wide(0, layerWidth), 0, experts)
 		r.Add(l.x, l.x, second(0, layerWidth), 1)

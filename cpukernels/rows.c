@@ -83,7 +83,15 @@ void ck_rotate_row(const void *job, const ck_piece *at) {
 
 void ck_activate_piece(const void *job, const ck_piece *at) {
 	const ck_rows_job *j = job;
-	j->k->activate(ck_at(j->y, at), ck_at(j->x, at), ck_at(j->other, at), at->count, j->fn);
+	if (j->constant > 0) j->k->activate_limited(ck_at(j->y, at), ck_at(j->x, at), ck_at(j->other, at), at->count, j->fn, j->constant);
+	else j->k->activate(ck_at(j->y, at), ck_at(j->x, at), ck_at(j->other, at), at->count, j->fn);
+}
+
+void ck_amplify_piece(const void *job, const ck_piece *at) {
+	const ck_amplify_job *j = job;
+	const ck_rows_job *r = &j->rows;
+	if (j->factors && !j->single) r->k->activate(ck_at(r->y, at), ck_at(r->x, at), j->factors + at->from, at->count, CK_IDENTITY);
+	else r->k->add_scaled(ck_at(r->y, at), NULL, ck_at(r->x, at), at->count, j->factors ? *j->factors : *ck_row(r->other, at->self, at->row));
 }
 
 void ck_add_piece(const void *job, const ck_piece *at) {

@@ -74,11 +74,11 @@ func (p *phase) rowsJob(y, x, other Rows) C.ck_rows_job {
 // Normalize sets y to the norm of x.
 func (p *Pool) Normalize(y, x Rows, n Norm) {
 	require(len(n.Totals) == 0 || len(n.Totals) == 2*y.Count || y.Width == 0, "the norm does not fit the rows")
-	p.once(Step{Tokens: y.Count}, func(r *Routine) { r.Normalize(y.byToken(), x.like(y), n) })
+	p.once(Step{Tokens: y.Count}, func(r *Routine) { r.Normalize(y.byToken(), x.like(y), dense(n.Totals, 2), n) })
 }
 
-// Normalize takes n.Totals for rows of two columns.
-func (r *Routine) Normalize(y, x Rows, n Norm) {
+// Normalize takes totals of two columns, or the zero Rows, in place of n.Totals.
+func (r *Routine) Normalize(y, x, totals Rows, n Norm) {
 	if y.Width == 0 {
 		return
 	}
@@ -86,7 +86,7 @@ func (r *Routine) Normalize(y, x Rows, n Norm) {
 	require(y.Width%n.Unit == 0 && fits(n.Weight) && fits(n.Bias), "the norm does not fit the rows")
 	p := r.onRows(r.forWholeRows(y, x), C.ck_normalize_row, y.Count, y.Width)
 	add(p, C.ck_norm_job{
-		rows: p.rowsJob(y, x, dense(n.Totals, 2)), unit: C.int(n.Unit), centered: flag(n.Centered), eps: C.float(n.Eps), whole_width: C.int(n.WholeWidth),
+		rows: p.rowsJob(y, x, totals), unit: C.int(n.Unit), centered: flag(n.Centered), eps: C.float(n.Eps), whole_width: C.int(n.WholeWidth),
 		weight: (*C.float)(pinned(&r.pinner, n.Weight)), bias: (*C.float)(pinned(&r.pinner, n.Bias)),
 	})
 }
@@ -125,12 +125,23 @@ const (
 
 // Activate sets y to fn(x)·times. The zero Rows leave times out.
 func (p *Pool) Activate(y, x, times Rows, fn Activation) {
-	p.once(Step{Tokens: y.Count}, func(r *Routine) { r.Activate(y.byToken(), x.like(y), times.like(y), fn) })
+	p.once(Step{Tokens: y.Count}, func(r *Routine) { r.Activate(y.byToken(), x.like(y), times.like(y), fn, 0) })
 }
 
-// Activate applies an element-wise function.
-func (r *Routine) Activate(y, x, times Rows, fn Activation) {
-	r.elementwise(r.forWholeRows(y, x, times), C.ck_activate_piece, y, x, times, fn, 0)
+// Activate applies an element-wise function. With a limit above 0, y is fn(min(x, limit)) · (1 + times limited to ±limit).
+func (r *Routine) Activate(y, x, times Rows, fn Activation, limit float32) {
+	require(limit == 0 || times.Width == y.Width, "a limit needs two operands")
+	r.elementwise(r.forPieces(y, x, times), C.ck_activate_piece, y, x, times, fn, limit)
+}
+
+// Amplify multiplies each row of x by the one column of by or, without that, by factors: one, or one a column.
+func (r *Routine) Amplify(y, x, by Rows, factors []float32) {
+	if y.Width == 0 {
+		return
+	}
+	require(by.Width == 1 && len(factors) == 0 || len(factors) == 1 || len(factors) == y.Width, "the factors do not fit the rows")
+	p := r.onRows(r.forPieces(y, x, by), C.ck_amplify_piece, y.Count, y.Width)
+	add(p, C.ck_amplify_job{rows: p.rowsJob(y, x, by), factors: (*C.float)(pinned(&r.pinner, factors)), single: flag(len(factors) == 1)})
 }
 
 func (r *Routine) elementwise(work *C.ck_work, kernel unsafe.Pointer, y, x, other Rows, fn Activation, constant float32) {
@@ -180,5 +191,5 @@ func (p *Pool) Clamp(y, x Rows, limit float32) {
 
 // Clamp limits each number.
 func (r *Routine) Clamp(y, x Rows, limit float32) {
-	r.elementwise(r.forWholeRows(y, x), C.ck_clamp_piece, y, x, Rows{}, 0, limit)
+	r.elementwise(r.forPieces(y, x), C.ck_clamp_piece, y, x, Rows{}, 0, limit)
 }

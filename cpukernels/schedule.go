@@ -83,6 +83,15 @@ func (r *Routine) forWholeRows(y Rows, operands ...Rows) *C.ck_work {
 	return &C.ck_by_rows
 }
 
+// forPieces is the way to compute y number by number. Each thread on its own would take longer over a
+// vocabulary than a meeting does.
+func (r *Routine) forPieces(y Rows, operands ...Rows) *C.ck_work {
+	if r.lone && y.Width*max(y.Count, 1) > 1<<15 {
+		return &C.ck_by_slices
+	}
+	return r.forWholeRows(y, operands...)
+}
+
 // room is the number of tokens that rows in a routine can hold.
 func (r Rows) room() int {
 	if r.Width == 0 {

@@ -52,6 +52,17 @@ func floatSource(rows Rows) Source {
 	return Source{Format: F32, Data: data, Rows: rows.Count, RowStride: rows.Stride, ColumnStride: 1}
 }
 
+// randomCodes are a panel of FP8 or FP4.
+func randomCodes(random *rand.Rand, format Format, width int) Weights {
+	const group = 32
+	source := Source{Format: format, Rows: PanelWidth, RowStride: width, ColumnStride: 1, Scales: slices.Repeat([]float32{0.5}, PanelWidth*width/group)}
+	mask := map[Format]uint8{FP8: 0xbf, FP4: 0xf}[format]
+	for range PanelWidth * width {
+		source.Data = append(source.Data, uint8(random.Uint32())&mask)
+	}
+	return Weights{Layout: Layout{Format: format, Outputs: PanelWidth, Inputs: width, Group: group}, Sources: []Source{source}, Columns: width}
+}
+
 // exercise runs every tile and every row operation once.
 func exercise(set *kernelSet) ([]outcome, error) {
 	const tokens, width, headSize = 6, 160, 80
@@ -91,6 +102,16 @@ func exercise(set *kernelSet) ([]outcome, error) {
 		}
 	}
 
+	for _, format := range []Format{FP8, FP4} {
+		m, err := pool.Pack(arena, randomCodes(random, format, width))
+		if err != nil {
+			return nil, err
+		}
+		for count := 1; count <= tokens; count++ {
+			pool.MatMul(result("a product of small floats", count, PanelWidth), Rows{x.Data, count, width, width}, m, nil)
+		}
+	}
+
 	pool.Normalize(result("a norm", tokens, width), x, Norm{Unit: width, Weight: other.Row(0), Bias: other.Row(1), Centered: true})
 	pool.Rotate(result("a rotation", tokens, width), x, other.Data, headSize, 36, false)
 	pool.Add(result("a sum", tokens, width), x, other, 2)
@@ -102,5 +123,13 @@ func exercise(set *kernelSet) ([]outcome, error) {
 		batch := Batch{Spans: []Span{{Count: tokens}}, Pages: []int32{0}}
 		pool.Attend(result("attention", tokens, width), x, other, x, &a, arena.Bytes(a.PageBytes()), 0, batch)
 	}
+	recurrence, steps := Recurrence{Heads: 2, Group: 1, KeySize: 8, ValueSize: headSize}, Rows{Data: other.Data, Width: 2, Stride: width}
+	state := Cache{Memory: arena.Bytes(recurrence.PageBytes()), Pages: []int32{0}}
+	pool.once(Step{Tokens: tokens, Spans: []Span{{Count: tokens}}, Caches: []Cache{state}}, func(r *Routine) {
+		keys, gates := Rows{Data: other.Data, Width: 16, Stride: width}, Gates{Steps: steps, Betas: steps, LogRates: x.Data[:2], StepBiases: x.Data[2:4]}
+		r.Recur(result("a recurrence", tokens, width).byToken(), keys, keys, x.byToken(), gates, recurrence, 0, 0)
+		r.Convolve(result("a convolution", tokens, width).byToken(), x.byToken(), Convolution{Taps: 1, Weights: other.Row(0)}, 0, 0)
+		r.Activate(result("a limited activation", tokens, width).byToken(), x.byToken(), other.byToken(), QuickGELU, 1)
+	})
 	return outcomes, nil
 }

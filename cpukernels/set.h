@@ -9,17 +9,21 @@ void FILL(ck_kernels *k) { fill_float_tiles(k); }
 void FILL(ck_kernels *k) { fill_int_tiles(k); }
 #else
 #include "tile_float.h"
+#include "tile_fp8.h"
 #include "tile_int.h"
 #include "vector_math.h"
 #include "vector_pack.h"
 #include "vector_rows.h"
+#include "vector_state.h"
 
 void FILL(ck_kernels *k) {
 	fill_float_tiles(k);
 	fill_int_tiles(k);
+	fill_fp8_tiles(k);
 	fill_math(k);
 	fill_pack(k);
 	fill_rows(k);
+	fill_state(k);
 }
 #endif
 

@@ -3,43 +3,48 @@
 // bracket is exact, and the same on every instruction set.
 #include "tile.h"
 
+// The table of FP4's levels takes a register.
+#define FP4_ROWS (INT_ROWS > 4 ? INT_ROWS - 1 : INT_ROWS)
+
 typedef vi int_sums[CK_MAX_TILE_ROWS][MAX_VECTORS];
 
-// Eight rungs of dot4 fit 16 bits: 8 · 2 · 15 · 127 < 2^15.
-enum { RUN = 32 };
+// The inputs whose dot4 fits 16 bits: 32 / 2 · 15 · 127 and 16 / 2 · 24 · 127 are below 2^15.
+INLINE int run_of(int format) { return format == CK_FP4 ? 16 : 32; }
 
 INLINE vi load_zeros(const char *grid, int format, size_t lane) {
+	if (format == CK_FP4) return (vi)splat_u(FP4_ZERO);
 	if (format == CK_INT8) return (vi)(load_u(grid + 4 * lane) & 0xff) - DOT8_OFFSET;
 	return (vi)(load_bytes((const uint8_t *)grid + 2 * CK_PANEL + lane) & 15);
 }
 
 INLINE vf load_scales(const char *grid, int format, size_t lane) {
+	if (format == CK_FP4) return (vf)(load_bytes((const uint8_t *)grid + lane) << 23) * 0.5f;
 	if (format == CK_INT8) return (vf)(load_u(grid + 4 * lane) & 0xffffff00);
 	vu more = load_bytes((const uint8_t *)grid + 2 * CK_PANEL + lane) & 0xf0;
 	return (vf)(widen_halves(load_half(grid + 2 * lane)) << 16 | more << 8);
 }
 
-// Adds four inputs: a rung of INT8, or one nibble of a rung of INT4.
+// Adds four inputs: a rung of INT8, or one nibble of a rung of INT4 or FP4.
 INLINE void add_inputs(int_sums sums, const char *w, const char *x, size_t x_stride, int format, int nibble, int rows,
                        int vectors) {
 	vu codes[MAX_VECTORS];
 	UNROLLED for (int v = 0; v < vectors; v++) {
 		codes[v] = load_u(w + v * VECTOR_BYTES);
-		if (format == CK_INT4) codes[v] = (codes[v] >> 4 * nibble) & 0x0f0f0f0f;
+		if (format != CK_INT8) codes[v] = (codes[v] >> 4 * nibble) & 0x0f0f0f0f;
+		if (format == CK_FP4) codes[v] = fp4_levels(codes[v]);
 		if (rows > 1) IN_REGISTER(codes[v]);
 	}
 	UNROLLED for (int r = 0; r < rows; r++) {
 		vu input = broadcast(x + r * x_stride);
 		UNROLLED for (int v = 0; v < vectors; v++) {
-			sums[r][v] = format == CK_INT4 ? dot4(sums[r][v], codes[v], input) : dot8(sums[r][v], codes[v], input);
+			sums[r][v] = format != CK_INT8 ? dot4(sums[r][v], codes[v], input) : dot8(sums[r][v], codes[v], input);
 			IN_REGISTER(sums[r][v]);
 		}
 	}
 }
 
 INLINE void int_tile(const ck_tile *t, int format, int rows, int vectors) {
-	const int rung_inputs = format == CK_INT4 ? 8 : 4, narrow = NARROW_DOT4 && format == CK_INT4;
-	const int grid_bytes = format == CK_INT4 ? CK_INT4_GRID_BYTES : CK_INT8_GRID_BYTES;
+	const int rung_inputs = ck_rung_inputs(format), grid_bytes = ck_grid_bytes(format), narrow = NARROW_DOT4 && format != CK_INT8;
 	const size_t x_stride = t->x_stride, ahead_stride = t->ahead_stride;
 	const char *w = t->w, *x = t->x, *ahead = t->ahead;
 	const size_t lane = t->lane;
@@ -67,11 +72,11 @@ INLINE void int_tile(const ck_tile *t, int format, int rows, int vectors) {
 			UNROLLED for (int r = 0; r < rows; r++) {
 				UNROLLED for (int v = 0; v < vectors; v++) run[r][v] = narrow ? (vi){0} : sums[r][v];
 			}
-			const char *run_end = narrow ? x + RUN : block_end;
+			const char *run_end = narrow ? x + run_of(format) : block_end;
 			_Pragma("GCC unroll 1") do {
 				ahead = fetch_ahead(ahead, ahead_stride, vectors * VECTOR_BYTES, past_caches);
 				add_inputs(run, w, x, x_stride, format, 0, rows, vectors);
-				if (format == CK_INT4) {
+				if (format != CK_INT8) {
 					if (rows > 2) __asm__("" : "+r"(w)); // load again rather than hold the rung in registers
 					add_inputs(run, w, x + 4, x_stride, format, 1, rows, vectors);
 				}
@@ -97,6 +102,8 @@ INLINE void int_tile(const ck_tile *t, int format, int rows, int vectors) {
 
 TILES(int8_tiles, int_tile, CK_INT8, CK_INPUT_INT8, INT_VECTORS, INT_ROWS)
 TILES(int4_tiles, int_tile, CK_INT4, CK_INPUT_INT8, INT_VECTORS, INT_ROWS)
+TILES(fp4_tiles, int_tile, CK_FP4, CK_INPUT_INT8, INT_VECTORS, FP4_ROWS)
+STRIP_TILE(fp4_strip_tiles, int_tile, CK_FP4)
 STRIP_TILE(int8_strip_tiles, int_tile, CK_INT8)
 STRIP_TILE(int4_strip_tiles, int_tile, CK_INT4)
 PEAK(int8_peak, vi, dot4, 8)
@@ -104,9 +111,11 @@ PEAK(int8_peak, vi, dot4, 8)
 static void fill_int_tiles(ck_kernels *k) {
 	k->tiles[CK_INT8] = int8_tiles;
 	k->tiles[CK_INT4] = int4_tiles;
+	k->tiles[CK_FP4] = fp4_tiles;
+	k->strips[CK_FP4] = fp4_strip_tiles_1;
 	k->strips[CK_INT8] = int8_strip_tiles_1;
 	k->strips[CK_INT4] = int4_strip_tiles_1;
-	k->row_costs[CK_INT4] = 8;
+	k->row_costs[CK_INT4] = k->row_costs[CK_FP4] = 8;
 	k->row_costs[CK_INT8] = NARROW_DOT4 ? 11 : 7;
 	k->peak[CK_INPUT_INT8] = int8_peak;
 }

@@ -18,6 +18,7 @@ static uint32_t word_at(const char *words, size_t index) {
 static const char *panel_of(const ck_matrix *m, int row) { return m->rungs + row / CK_PANEL * m->panel_bytes; }
 
 static int code_at(const ck_matrix *m, int row, int input) {
+	if (m->format == CK_FP8) return (uint8_t)panel_of(m, row)[(size_t)input * CK_PANEL + row % CK_PANEL];
 	const uint8_t *bytes = (const uint8_t *)panel_of(m, row) + row % CK_PANEL * 4 + input % 4;
 	if (m->format == CK_INT8) return bytes[(size_t)input / 4 * 4 * CK_PANEL];
 	return bytes[(size_t)input / 8 * 4 * CK_PANEL] >> (input & 4) & 15;
@@ -31,6 +32,12 @@ static void grid_at(const ck_matrix *m, int row, int group, float *scale, uint8_
 		memcpy(&bits, grid + 4 * lane, sizeof bits);
 		*scale = from_bits(bits & 0xffffff00);
 		*zero = bits & 0xff;
+	} else if (m->format == CK_FP8) {
+		memcpy(scale, grid + 4 * lane, sizeof *scale);
+		*zero = 0;
+	} else if (m->format == CK_FP4) {
+		*scale = from_bits((uint32_t)(uint8_t)grid[lane] << 23);
+		*zero = 0;
 	} else {
 		uint8_t more = grid[2 * CK_PANEL + lane];
 		*scale = from_bits(word_at(grid, lane) << 16 | (more & 0xf0) << 8);
@@ -43,6 +50,14 @@ void ck_unpack_codes(const ck_matrix *m, int row, uint8_t *codes, float *scales,
 	for (int g = 0; g < m->groups; g++) grid_at(m, row, g, scales + g, zeros + g);
 }
 
+// Returns what a grid's scale multiplies.
+static float level_of(int format, int code, int zero) {
+	static const float e2m1[8] = {0, 0.5f, 1, 1.5f, 2, 3, 4, 6};
+	if (format == CK_FP4) return code & 8 ? -e2m1[code & 7] : e2m1[code];
+	if (format == CK_FP8) return from_bits((uint32_t)(code & 0x80) << 24 | (code & 0x7f) << 20) * (0x1p120f / CK_FP8_SHORTFALL);
+	return code - zero;
+}
+
 static void dequantize_row(const ck_matrix *m, int row, float *y) {
 	for (int first = 0; first < m->packed_inputs; first += m->block) {
 		float scale;
@@ -50,7 +65,7 @@ static void dequantize_row(const ck_matrix *m, int row, float *y) {
 		grid_at(m, row, (m->first_block + first / m->block) >> m->group_shift, &scale, &zero);
 		for (int i = first; i < first + m->block; i++) {
 			int input = m->order ? m->order[i] : i - m->lead;
-			if (input >= 0 && input < m->inputs) y[input] = scale * (code_at(m, row, i) - zero);
+			if (input >= 0 && input < m->inputs) y[input] = scale * level_of(m->format, code_at(m, row, i), zero);
 		}
 	}
 }

@@ -73,3 +73,16 @@ INLINE vu round_to_bf16(vf v) {
 	vu nan = bits | ((vu)((bits & 0xffff) != 0) & 0x400000);
 	return (vu)choose((vi)(bits & 0x7fffffff) > 0x7f800000, (vf)nan, (vf)rounded) & 0xffff0000;
 }
+
+// An E2M1 code's level is twice its value, plus FP4_ZERO so that none is negative.
+enum { FP4_ZERO = 12 };
+
+INLINE vu fp4_table(void) {
+#define FP4_LEVELS 12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0
+	static const uint8_t levels[64] = {FP4_LEVELS, FP4_LEVELS, FP4_LEVELS, FP4_LEVELS};
+	return load_u(levels);
+}
+
+// An E4M3 code that has been widened to 16 bits with its sign becomes a half by this shift and this mask.
+enum { FP8_SHIFT = 7 };
+#define FP8_MASK 0xbf80bf80u

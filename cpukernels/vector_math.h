@@ -63,6 +63,13 @@ static void activate(float *y, const float *x, const float *times, int n, int fn
 	}
 }
 
+static void activate_limited(float *y, const float *gate, const float *up, int n, int fn, float limit) {
+	for (int i = 0; i < n; i += LANES) {
+		const vf times = smaller(splat(limit), larger(splat(-limit), load_some(up + i, n - i, 0))) + 1.0f;
+		store_some(y + i, activation(smaller(splat(limit), load_some(gate + i, n - i, 0)), fn) * times, n - i);
+	}
+}
+
 static float maximum(const float *x, int n) {
 	vf best = splat(-INFINITY);
 	int i = 0;
@@ -188,6 +195,7 @@ static void merge(float *total, const float *partial, int width) {
 
 static void fill_math(ck_kernels *k) {
 	k->activate = activate;
+	k->activate_limited = activate_limited;
 	k->max = maximum;
 	k->sum_exp = sum_exp;
 	k->weigh = weigh;

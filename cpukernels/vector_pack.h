@@ -26,6 +26,10 @@ static void encode_codes(char *rungs, const float *columns, int inputs, int bits
 	}
 }
 
+static void encode_bytes(char *rungs, const float *codes, int n) {
+	for (int i = 0; i < n; i += LANES) store_bytes(rungs + i, (vi)((vu)truncate_to_int(load(codes + i)) << 24) >> 24);
+}
+
 // A grid for one vector of outputs: weight ≈ scale · (code − zero).
 typedef struct {
 	vf scale, zero;
@@ -125,5 +129,6 @@ static void fill_pack(ck_kernels *k) {
 	k->all_finite = all_finite;
 	k->encode_bf16 = encode_bf16;
 	k->encode_codes = encode_codes;
+	k->encode_bytes = encode_bytes;
 	k->quantize = quantize;
 }

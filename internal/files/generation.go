@@ -84,6 +84,13 @@ func (r *Repository) ReadGeneration(ctx context.Context) (*Generation, error) {
 	if err := jsonfile.Read(path, &values); err != nil {
 		return nil, err
 	}
+	if text, ok := values["text_config"].(map[string]any); ok {
+		for key, value := range text {
+			if values[key] == nil {
+				values[key] = value
+			}
+		}
+	}
 	for key, value := range values {
 		if list, ok := value.([]any); ok { // a null would be decoded as token 0
 			values[key] = slices.DeleteFunc(list, func(item any) bool { return item == nil })

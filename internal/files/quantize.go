@@ -34,7 +34,7 @@ func (q Quantization) Write(ctx context.Context) error {
 	}
 	if described, err := repo.Describe(ctx, q.Precision); err != nil {
 		return err
-	} else if described.Quantized {
+	} else if described.Quantized && described.Bulk != cpukernels.FP8 && described.Bulk != cpukernels.FP4 {
 		return fmt.Errorf("model %s is already quantized, and quantizing it again is %w", q.Model, models.ErrUnsupported)
 	}
 	job := export.Job{

@@ -57,9 +57,12 @@ func (r *Repository) Describe(ctx context.Context, precision weights.Precision) 
 	return weights.Open(source.Random, r.Dir(), precision)
 }
 
-// FetchWeights downloads the tensors.
+// FetchWeights downloads the tensors that text needs.
 func (r *Repository) FetchWeights(ctx context.Context) error {
-	names, err := checkpoint.Files(r.List(), func(index string) (string, error) { return r.fetchOne(ctx, index) })
+	if _, err := r.fetchOne(ctx, "config.json"); err != nil {
+		return err
+	}
+	names, err := checkpoint.Files(r.List(), func(index string) (string, error) { return r.fetchOne(ctx, index) }, source.Skipped(r.Dir())...)
 	if err != nil {
 		return r.explain(fmt.Errorf("model %s: %w", r.Name, err))
 	}

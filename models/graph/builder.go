@@ -29,7 +29,9 @@ type draft struct {
 
 // NewBuilder starts an empty graph.
 func NewBuilder() *Builder {
-	return &Builder{draft: &draft{graph: Graph{Aliases: map[string]string{}, Stacks: map[string][][]string{}}}}
+	return &Builder{draft: &draft{graph: Graph{
+		Aliases: map[string]string{}, Stacks: map[string][][]string{}, StackLayouts: map[string]StackLayout{}, OtherPrefixes: map[string]string{},
+	}}}
 }
 
 // Finish returns the graph, whose last node has to be logits.
@@ -62,6 +64,18 @@ func (b *Builder) Base(name string) *Builder {
 
 // Ignore lets a checkpoint hold tensors whose names end in one of the suffixes.
 func (b *Builder) Ignore(suffixes ...string) { b.graph.Unused = append(b.graph.Unused, suffixes...) }
+
+// Skip passes over the tensors whose names begin with one of the prefixes. They are neither read nor downloaded.
+func (b *Builder) Skip(prefixes ...string) {
+	for _, prefix := range prefixes {
+		b.graph.Skipped = append(b.graph.Skipped, b.scope+prefix)
+	}
+}
+
+// AliasScope lets a checkpoint store the tensors of the scope name under other.
+func (b *Builder) AliasScope(name, other string) {
+	b.graph.OtherPrefixes[b.Scope(other).scope] = b.Scope(name).scope
+}
 
 // Alias lets a checkpoint store the weight of the layer name as that of other.
 func (b *Builder) Alias(name, other string) {
@@ -100,6 +114,14 @@ func (b *Builder) add(op Op, axis *Axis, inputs ...*Node) *Node {
 	node := &Node{ID: len(b.graph.Nodes), Op: op, Inputs: inputs, Axis: axis}
 	b.graph.Nodes = append(b.graph.Nodes, node)
 	return node
+}
+
+// tensor keeps an empty name empty.
+func (b *Builder) tensor(name string) string {
+	if name == "" {
+		return ""
+	}
+	return b.scope + name
 }
 
 func (b *Builder) weight(name string) string { return b.scope + name + ".weight" }

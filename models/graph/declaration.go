@@ -17,10 +17,14 @@ type Declaration struct {
 	Activates bool
 	// Values is the input that attention averages.
 	Values *Node
-	// Router gives a Mixture a logit for each expert, and a token goes to Picks of them. The experts
-	// share the Tensors equally, in order.
-	Router *Node
-	Picks  int
+	// Gates are the inputs of which one number scales a whole head.
+	Gates []*Node
+	// Router gives a Mixture a logit for each expert, and a token goes to Picks of them. Each expert has
+	// PerExpert of the Tensors, in order, and those that are left serve the routing.
+	Router           *Node
+	Picks, PerExpert int
+	// Groups is the number of equal parts of the axis that each have Moments of their own.
+	Groups int
 }
 
 // Declare returns the declaration of the node's operation.
@@ -46,6 +50,8 @@ const (
 	Headwise
 	// Mixture projects its input onto an inner axis and back.
 	Mixture
+	// Excerpt is a part of its input, which has to be whole.
+	Excerpt
 )
 
 // A Use says what an operation does with a tensor.
@@ -55,12 +61,16 @@ type Use int
 const (
 	// Multiplied is a matrix that multiplies activations.
 	Multiplied Use = iota
+	// ByHead is a matrix of which each head has its own rows.
+	ByHead
 	// TokenTable and PositionTable are matrices whose rows are looked up.
 	TokenTable
 	PositionTable
 	// Factors is a vector that multiplies the result, and Addends one that is added to it once.
 	Factors
 	Addends
+	// Settings is a vector that the operation uses in another way.
+	Settings
 )
 
 // A Tensor is a matrix [Outputs, Inputs], or without Inputs a vector, that an operation reads.
@@ -73,8 +83,16 @@ type Tensor struct {
 	// Rows places the outputs in the stored tensor. The zero value is all of it.
 	Rows       Rows
 	Transposed bool
-	// PerUnit marks a vector one head long that all heads share.
-	PerUnit bool
+	// Flipped marks a matrix that leads from its Outputs back to its Inputs.
+	Flipped bool
+	// PerUnit marks a vector one head long that all heads share, and PerHead one with a number a head.
+	PerUnit, PerHead bool
+	// Taps, unless 0, marks a vector with so many numbers a feature, stored [features, 1, Taps].
+	Taps int
+	// Plus is added to each stored number of a vector.
+	Plus float32
+	// Untrained marks what PyTorch calls a buffer, which does not count as parameters.
+	Untrained bool
 	// Reads is the node whose value a matrix multiplies, if there is one.
 	Reads *Node
 }
@@ -88,6 +106,16 @@ func vectors(like Tensor, factors, addends string) (tensors []Tensor) {
 	if addends != "" {
 		like.Name, like.Use = addends, Addends
 		tensors = append(tensors, like)
+	}
+	return tensors
+}
+
+// settings leaves out those without a name.
+func settings(like Tensor, names ...string) (tensors []Tensor) {
+	for _, like.Name = range names {
+		if like.Use = Settings; like.Name != "" {
+			tensors = append(tensors, like)
+		}
 	}
 	return tensors
 }

@@ -3,6 +3,11 @@
 // ranks: package autotp derives the cuts from the axes.
 package graph
 
+import (
+	"slices"
+	"strings"
+)
+
 // An Axis is one feature dimension: Size indices of Unit features each. An index is the smallest
 // piece that a rank can hold, so attention's axes have a head as their unit. Axes are compared by
 // identity.
@@ -38,6 +43,36 @@ type Graph struct {
 	// Stacks has the 3-D tensors that a checkpoint may hold in place of many weights. For each index of
 	// a tensor's first dimension, it lists the weights that share that matrix's rows equally, in order.
 	Stacks map[string][][]string
+	// StackLayouts has those of the Stacks that are laid out in another way.
+	StackLayouts map[string]StackLayout
+	// Skipped lists the beginnings of the names of tensors that text does not need, such as a vision tower's.
+	Skipped []string
+	// OtherPrefixes maps other ways in which a checkpoint may begin names to those that the nodes use.
+	OtherPrefixes map[string]string
+}
+
+// A StackLayout says how each matrix of a stack is stored.
+type StackLayout struct {
+	// Transposed is [in, out]. With Alternate, the weights that share a matrix take its outputs in turns.
+	Transposed, Alternate bool
+}
+
+// Skips reports whether a stored tensor is among the Skipped.
+func (g *Graph) Skips(tensor string) bool {
+	return slices.ContainsFunc(g.Skipped, func(prefix string) bool { return strings.HasPrefix(tensor, prefix) })
+}
+
+// Respell returns a stored name with the prefix that the nodes use. The longest prefix counts.
+func (g *Graph) Respell(tensor string) string {
+	respelled, longest := tensor, 0
+	for other, own := range g.OtherPrefixes {
+		for _, prefix := range []string{other, own} {
+			if rest, found := strings.CutPrefix(tensor, prefix); found && len(prefix) > longest {
+				respelled, longest = own+rest, len(prefix)
+			}
+		}
+	}
+	return respelled
 }
 
 // Logits returns the node that gives the model's output.

@@ -11,6 +11,9 @@ type Rope struct {
 	// A sequence of more than LongAfter tokens uses LongFrequencies at all of its positions.
 	LongFrequencies []float32
 	LongAfter       int
+	// Unless GrowEvery is 0, Scale is multiplied by 1 + Growth·ln(1 + ⌊position/GrowEvery⌋).
+	Growth    float64
+	GrowEvery int
 }
 
 func (op Rope) declare(*Node) Declaration {

@@ -19,6 +19,7 @@ VECTOR(i16x32, int16_t, 64);
 VECTOR(i8x64, int8_t, 64);
 VECTOR(u8x64, uint8_t, 64);
 VECTOR(u16x16, uint16_t, 32);
+VECTOR(i8x32, int8_t, 32);
 VECTOR(u8x16, uint8_t, 16);
 enum { _MM_FROUND_TO_NEAREST_INT };
 
@@ -77,6 +78,10 @@ LANEWISE(__m512i, _mm512_cvtepu16_epi32, (__m256i a), u32x16, 16, ((u16x16)a)[i]
 LANEWISE(__m512i, _mm512_cvtepu8_epi32, (__m128i a), u32x16, 16, ((u8x16)a)[i])
 LANEWISE(__m256i, _mm512_cvtepi32_epi16, (__m512i a), u16x16, 16, ((u32x16)a)[i])
 LANEWISE(__m128i, _mm512_cvtepi32_epi8, (__m512i a), u8x16, 16, ((u32x16)a)[i])
+LANEWISE(__m512i, _mm512_cvtepi8_epi16, (__m256i a), i16x32, 32, ((i8x32)a)[i])
+LANEWISE(__m256i, _mm512_castsi512_si256, (__m512i a), __m256i, 4, a[i])
+LANEWISE(__m256i, _mm512_extracti64x4_epi64, (__m512i a, int half), __m256i, 4, a[4 * half + i])
+LANEWISE(__m512i, _mm512_shuffle_epi8, (__m512i a, __m512i b), u8x64, 64, ((i8x64)b)[i] < 0 ? 0 : ((u8x64)a)[i / 16 * 16 + (((u8x64)b)[i] & 15)])
 LANEWISE(__m512i, _mm512_add_epi16, (__m512i a, __m512i b), i16x32, 32, ((i16x32)a)[i] + ((i16x32)b)[i])
 LANEWISE(__m512i, _mm512_abs_epi8, (__m512i a), u8x64, 64, ((i8x64)a)[i] < 0 ? -((i8x64)a)[i] : ((i8x64)a)[i])
 LANEWISE(__m512i, _mm512_maddubs_epi16, (__m512i a, __m512i b), i16x32, 32, saturate16(byte_products(a, b, 2 * i, 2)))

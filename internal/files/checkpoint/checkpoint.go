@@ -21,8 +21,9 @@ type Checkpoint struct {
 	mappings [][]byte
 }
 
-// Open maps the weights in dir. It reads only the files' headers.
-func Open(dir string) (*Checkpoint, error) {
+// Open maps the weights in dir. It reads only the files' headers. It leaves out the tensors whose names
+// begin with one of the skipped prefixes, and needs no shard that holds only those.
+func Open(dir string, skipped ...string) (*Checkpoint, error) {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
 		return nil, err
@@ -31,7 +32,7 @@ func Open(dir string) (*Checkpoint, error) {
 	for _, entry := range entries {
 		available = append(available, entry.Name())
 	}
-	found, err := findWeights(available, func(name string) (string, error) {
+	found, err := findWeights(available, skipped, func(name string) (string, error) {
 		path := filepath.Join(dir, name)
 		_, err := regularFileSize(path)
 		return path, err
@@ -42,21 +43,22 @@ func Open(dir string) (*Checkpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	return open(dir, found)
+	return open(dir, found, skipped)
 }
 
 // OpenFile maps one safetensors or PyTorch file of any name.
 func OpenFile(path string) (*Checkpoint, error) {
-	return open(filepath.Dir(path), weights{shards: []string{filepath.Base(path)}})
+	return open(filepath.Dir(path), weights{shards: []string{filepath.Base(path)}}, nil)
 }
 
-func open(dir string, found weights) (*Checkpoint, error) {
+func open(dir string, found weights, skipped []string) (*Checkpoint, error) {
 	c := &Checkpoint{tensors: map[string]Tensor{}}
 	for _, shard := range found.shards {
 		if err := c.addShard(filepath.Join(dir, shard), shard, found.shardOf); err != nil {
 			return nil, errors.Join(err, c.Close())
 		}
 	}
+	maps.DeleteFunc(c.tensors, func(name string, _ Tensor) bool { return beginsWithAny(name, skipped) })
 	c.Release() // a .bin file has a header beside each storage, and reading them maps many pages
 	return c, nil
 }

@@ -30,16 +30,21 @@ type weights struct {
 }
 
 // Files picks, from a repository's top-level files, those that Open needs: one file, or an index
-// and the shards that it names. readIndex makes the named file present and returns its path.
-func Files(available []string, readIndex func(name string) (path string, err error)) ([]string, error) {
-	found, err := findWeights(available, readIndex)
+// and the shards that it names for tensors that are not skipped. readIndex makes the named file present
+// and returns its path.
+func Files(available []string, readIndex func(name string) (path string, err error), skipped ...string) ([]string, error) {
+	found, err := findWeights(available, skipped, readIndex)
 	if err != nil || found.index == "" {
 		return found.shards, err
 	}
 	return append([]string{found.index}, found.shards...), nil
 }
 
-func findWeights(available []string, readIndex func(name string) (string, error)) (weights, error) {
+func beginsWithAny(name string, prefixes []string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+}
+
+func findWeights(available, skipped []string, readIndex func(name string) (string, error)) (weights, error) {
 	first := slices.IndexFunc(entryPoints, func(name string) bool { return slices.Contains(available, name) })
 	if first < 0 {
 		return weights{}, errNoWeights
@@ -58,6 +63,7 @@ func findWeights(available []string, readIndex func(name string) (string, error)
 	if err := jsonfile.Read(path, &index); err != nil {
 		return weights{}, err
 	}
+	maps.DeleteFunc(index.WeightMap, func(tensor, _ string) bool { return beginsWithAny(tensor, skipped) })
 	for tensor, shard := range index.WeightMap {
 		index.WeightMap[tensor] = strings.TrimPrefix(shard, "./")
 	}

@@ -3,6 +3,8 @@ package checkpoint
 import (
 	"fmt"
 	"slices"
+
+	"github.com/cleave/cleave/models/graph"
 )
 
 // Rename gives a tensor another name, unless it is missing or the name is taken.
@@ -15,28 +17,36 @@ func (c *Checkpoint) Rename(from, to string) {
 	}
 }
 
-// Unstack replaces a 3-D tensor, if there is one of that name, by views of it. For each index of its
-// first dimension, parts names the views that share that matrix's rows equally.
-func (c *Checkpoint) Unstack(name string, parts [][]string) error {
+// Unstack replaces a tensor, if there is one of that name, by views of it. For each index of its first
+// dimension, parts names the views that share the second equally.
+func (c *Checkpoint) Unstack(name string, parts [][]string, layout graph.StackLayout) error {
 	stack, found := c.tensors[name]
 	if !found {
 		return nil
 	}
-	if len(stack.Shape) != 3 || len(stack.Data) == 0 || stack.Shape[0] != len(parts) || stack.Shape[1]%len(parts[0]) != 0 {
-		return fmt.Errorf("%s: tensor %s has shape %v, which is no stack of %d × %d matrices", stack.File, name, stack.Shape, len(parts), len(parts[0]))
+	shape, strides, sharers := slices.Clone(stack.Shape), slices.Clone(stack.Strides), len(parts[0])
+	if layout.Transposed && len(shape) == 3 {
+		slices.Reverse(shape[1:])
+		slices.Reverse(strides[1:])
 	}
-	rows, columns, size := stack.Shape[1]/len(parts[0]), stack.Shape[2], stack.DType.Size()
+	if len(shape) < 2 || len(stack.Data) == 0 || shape[0] != len(parts) || shape[1]%sharers != 0 {
+		return fmt.Errorf("%s: tensor %s has shape %v, which is no stack of %d × %d tensors", stack.File, name, stack.Shape, len(parts), sharers)
+	}
+	shape[1] /= sharers
+	apart, extent, size := shape[1]*strides[1], 1, stack.DType.Size()
+	if layout.Alternate {
+		apart, strides[1] = strides[1], strides[1]*sharers
+	}
+	for i := 1; i < len(shape); i++ {
+		extent += (shape[i] - 1) * strides[i]
+	}
 	for i, names := range parts {
 		for j, part := range names {
 			if _, taken := c.tensors[part]; taken {
 				return fmt.Errorf("%s: tensor %s is stored both alone and within %s", stack.File, part, name)
 			}
-			first := i*stack.Strides[0] + j*rows*stack.Strides[1]
-			last := first + (rows-1)*stack.Strides[1] + (columns-1)*stack.Strides[2]
-			c.tensors[part] = Tensor{
-				Name: part, File: stack.File, DType: stack.DType, Shape: []int{rows, columns}, Strides: stack.Strides[1:],
-				Data: slices.Clip(stack.Data[first*size : (last+1)*size]),
-			}
+			data := slices.Clip(stack.Data[(i*strides[0]+j*apart)*size:][:extent*size])
+			c.tensors[part] = Tensor{Name: part, File: stack.File, DType: stack.DType, Shape: shape[1:], Strides: strides[1:], Data: data}
 		}
 	}
 	delete(c.tensors, name)

@@ -143,7 +143,7 @@ func newPlan(model *weights.Model, precision weights.Precision, falcon bool) (*p
 	for _, w := range list {
 		switch kind := w.Module.Kind; {
 		case w.Width == 0 || kind == quant.Embedding:
-		case model.Role(w.Node) == weights.Values && !p.config.Dequantize:
+		case model.Role(w.Node) == weights.Sensitive && !p.config.Dequantize:
 			values = append(values, w)
 		case model.Role(w.Node) == weights.Layer && w.Transposed == conv:
 			layers = append(layers, w)

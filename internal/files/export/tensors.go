@@ -55,15 +55,11 @@ func (j Job) writeWeights(ctx context.Context, out io.Writer, model *weights.Mod
 			entries = append(entries, m.entries(ctx, j.Precision.Symmetric)...)
 			continue
 		}
-		tensor, err := model.Source.Floats(w.Slice)
+		floats, err := floatsEntry(model, w)
 		if err != nil {
 			return err
 		}
-		if w.Transposed {
-			tensor.Shape, tensor.Strides = []int{w.Width, w.Height}, []int{tensor.Strides[1], tensor.Strides[0]}
-		}
-		tensor.Name = w.Tensor
-		entries = append(entries, entry{tensor, func() ([]byte, error) { return dense(tensor), nil }})
+		entries = append(entries, floats)
 	}
 	slices.SortStableFunc(entries, func(a, b entry) int { return cmp.Compare(a.place(), b.place()) })
 
@@ -89,6 +85,33 @@ func (j Job) writeWeights(ctx context.Context, out io.Writer, model *weights.Mod
 		j.Progress(done, total)
 	}
 	return file.Close()
+}
+
+// floatsEntry is a tensor as it came or, if that was as codes, in bf16.
+func floatsEntry(model *weights.Model, w source.Weight) (entry, error) {
+	header := checkpoint.Tensor{Name: w.Tensor, DType: checkpoint.BF16, Shape: source.StoredShape(w.Slice)}
+	if codes := model.Source.Codes(w.Tensor); codes != nil && !w.Transposed {
+		return entry{header, func() ([]byte, error) {
+			floats, err := codes.Floats(w.Slice, w.Columns)
+			return roundedToBF16(floats.Data), err
+		}}, nil
+	}
+	tensor, err := model.Source.Floats(w.Slice)
+	if err != nil {
+		return entry{}, err
+	}
+	if header.DType = tensor.DType; w.Transposed {
+		tensor.Shape, tensor.Strides = header.Shape, []int{tensor.Strides[1], tensor.Strides[0]}
+	}
+	return entry{header, func() ([]byte, error) { return dense(tensor), nil }}, nil
+}
+
+func roundedToBF16(floats []byte) (halves []byte) {
+	for float := range slices.Chunk(floats, 4) {
+		bits := binary.LittleEndian.Uint32(float)
+		halves = binary.LittleEndian.AppendUint16(halves, uint16((bits+0x7fff+bits>>16&1)>>16))
+	}
+	return halves
 }
 
 // dense returns the elements of a vector or a matrix with no gaps between them.

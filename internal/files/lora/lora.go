@@ -92,7 +92,10 @@ func readLayers(files *checkpoint.Checkpoint, c config, model *graph.Graph) (Ada
 			return nil, fmt.Errorf("%w: tensor %.200s is no lora_A or lora_B weight of a linear layer", models.ErrUnsupported, name)
 		}
 		module := strings.TrimPrefix(stem, peftPrefix)
-		linear, found := linears[module+".weight"]
+		if model.Skips(module + ".") {
+			continue
+		}
+		linear, found := linears[model.Respell(module+".weight")]
 		if !found {
 			return nil, fmt.Errorf("tensor %.200s: the model has no linear layer %.200s", name, module)
 		}

@@ -128,10 +128,12 @@ func parseCompressed(section []byte) (method, *Recipe, error) {
 func (c *compressed) addGroup(file *Compressed, name string) error {
 	group := file.Groups[name]
 	switch format, in := cmp.Or(group.Format, file.Format), group.Inputs; {
-	case !slices.Contains([]string{"pack-quantized", "int-quantized", "naive-quantized"}, format):
-		return refuse("format", format, "pack-quantized or int-quantized")
+	case !slices.Contains([]string{"pack-quantized", "int-quantized", "float-quantized", "naive-quantized"}, format):
+		return refuse("format", format, "pack-quantized, int-quantized or float-quantized")
 	case group.Outputs != nil:
 		return refuse("output_activations", "set", "null")
+	// Beside FP8 weights, activations are not rounded at all.
+	case in != nil && in.Type == "float" && in.Bits == 8 && group.Weights != nil && group.Weights.Type == "float":
 	// The integer kernels round activations to 8 bits too, on a finer grid. A fixed scale would clip them.
 	case in != nil && (in.Dynamic != true || cmp.Or(in.Bits, 8) != 8 || cmp.Or(in.Type, "int") != "int"):
 		return refuse("input_activations", fmt.Sprintf("%s%d, dynamic %v", in.Type, in.Bits, in.Dynamic), "null or dynamic int8")
@@ -157,8 +159,8 @@ func (c *compressed) addGroup(file *Compressed, name string) error {
 }
 
 func (a *Arguments) target() (t target, err error) {
-	if kind := cmp.Or(a.Type, "int"); kind != "int" {
-		return t, refuse("type", kind, "int")
+	if kind := cmp.Or(a.Type, "int"); kind != "int" && (kind != "float" || cmp.Or(a.Bits, 8) != 8) {
+		return t, refuse("type", kind, "int, or float with 8 bits")
 	}
 	t.symmetric, t.strategy = a.Symmetric == nil || *a.Symmetric, a.Strategy
 	if t.strategy == "" {
@@ -166,6 +168,9 @@ func (a *Arguments) target() (t target, err error) {
 	}
 	group := -1
 	switch {
+	case a.Type == "float" && t.strategy == "block":
+		t.scheme, err = fp8Scheme("block_structure", a.Block)
+		return t, err
 	case t.strategy == "group":
 		group = a.GroupSize
 	case t.strategy == "block" && len(a.Block) == 2 && a.Block[1] == 1: // groups of a Conv1D's inputs
@@ -174,6 +179,7 @@ func (a *Arguments) target() (t target, err error) {
 		return t, refuse("strategy", t.strategy, "group, channel or tensor")
 	}
 	t.scheme, err = newScheme("num_bits", cmp.Or(a.Bits, 8), group)
+	t.minifloat = a.Type == "float"
 	t.reordered = t.group > 0 && (a.ActOrder == true || a.ActOrder == "group" || a.ActOrder == "dynamic")
 	return t, err
 }
@@ -201,6 +207,9 @@ func (c *compressed) open(module Module, r *reader) *Matrix {
 	if !ok {
 		r.fail(fmt.Errorf("%s is quantized, but no config group targets it", module.Name))
 		return nil
+	}
+	if t.minifloat && module.Kind != Conv1D {
+		return openFP8(module, t.scheme, "weight_scale", r)
 	}
 	if t.strategy != "tensor" && (module.Kind == Conv1D) != (t.strategy == "block") {
 		r.fail(fmt.Errorf("%s: %w", module.Name, refuse("strategy", t.strategy, "groups along the inputs")))

@@ -1,5 +1,6 @@
-// Package quant reads the matrices of checkpoints that are already quantized: GPTQ, AWQ and
-// compressed-tensors. In all of them a weight is scale · (code − zero).
+// Package quant reads the matrices of checkpoints that are already quantized: GPTQ, AWQ,
+// compressed-tensors, FP8 and MXFP4. In all of them a weight is scale · (code − zero), where a code is
+// an integer or a small float.
 package quant
 
 import (
@@ -43,6 +44,10 @@ type Module struct {
 // A scheme is what a config says of one matrix.
 type scheme struct {
 	bits int
+	// minifloat marks codes that are E4M3 or E2M1.
+	minifloat bool
+	// band, unless 0, is the number of outputs that share a stored scale.
+	band int
 	// group is the number of inputs that share a stored scale, or 0 for all.
 	group int
 	// grid, if set, is a multiple of group within which the stored scales and zeros repeat.
@@ -74,11 +79,14 @@ func Parse(configJSON []byte) (*Config, error) {
 		ModelType    string           `json:"model_type"`
 		Quantization *json.RawMessage `json:"quantization_config"`
 		OldName      *json.RawMessage `json:"compression_config"`
+		Text         struct {
+			Quantization *json.RawMessage `json:"quantization_config"`
+		} `json:"text_config"`
 	}
 	if err := jsonfile.Unmarshal(configJSON, &file); err != nil {
 		return nil, err
 	}
-	section := cmp.Or(file.Quantization, file.OldName)
+	section := cmp.Or(file.Quantization, file.OldName, file.Text.Quantization)
 	if section == nil {
 		return nil, nil
 	}
@@ -105,8 +113,12 @@ func parseSection(section []byte, modelType string) (*Config, error) {
 		config.method, err = parseAWQ(section, modelType)
 	case compressedMethod:
 		config.method, config.Recipe, err = parseCompressed(section)
+	case "fp8":
+		config.method, err = parseFP8(section)
+	case "mxfp4":
+		config.method = mxfp4{}
 	default:
-		err = refuse("quant_method", head.Method, "gptq, awq or compressed-tensors")
+		err = refuse("quant_method", head.Method, "gptq, awq, compressed-tensors, fp8 or mxfp4")
 	}
 	return config, err
 }

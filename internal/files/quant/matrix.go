@@ -43,6 +43,11 @@ const noisePeriod = 4096
 var noise = sync.OnceValue(func() []byte {
 	data := make([]byte, 2*noisePeriod)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data) // it cannot fail
+	for i, code := range data {
+		if code&0x7f == 0x7f { // a NaN in FP8
+			data[i]--
+		}
+	}
 	return data
 })
 
@@ -51,8 +56,11 @@ func noiseMatrix(module Module, s scheme) *Matrix {
 	m := newMatrix(module, s)
 	m.described, m.zeros = true, constant(1<<(m.bits-1))
 	m.codes = field{data: noise(), row: func(i int) int { return i * 37 % noisePeriod * 8 }, column: func(i int) int { return i % noisePeriod * 8 }}
-	scale := binary.LittleEndian.AppendUint32(nil, math.Float32bits(span/float32(m.mask())))
-	m.scales = checkpoint.Tensor{DType: checkpoint.F32, Strides: []int{0, 0}, Data: scale}
+	scale := span / float32(m.mask())
+	if m.minifloat {
+		m.zeros, scale = constant(0), map[int]float32{4: 0x1p-7, 8: 0x1p-12}[m.bits]
+	}
+	m.scales = checkpoint.Tensor{DType: checkpoint.F32, Strides: []int{0, 0}, Data: binary.LittleEndian.AppendUint32(nil, math.Float32bits(scale))}
 	return m
 }
 
@@ -69,7 +77,12 @@ func (m *Matrix) groupAt(column int) int {
 
 // Format is that of the codes.
 func (m *Matrix) Format() cpukernels.Format {
-	if m.bits == 4 {
+	switch {
+	case m.minifloat && m.bits == 4:
+		return cpukernels.FP4
+	case m.minifloat:
+		return cpukernels.FP8
+	case m.bits == 4:
 		return cpukernels.Int4
 	}
 	return cpukernels.Int8
@@ -87,7 +100,7 @@ func (m *Matrix) Codes(slice autotp.Slice) (cpukernels.Weights, error) {
 	}
 	var err error
 	if source.Scales, source.Zeros, err = m.grids(rows, picked.groups); err == nil {
-		err = m.checkRepeats(rows, picked.groups)
+		err = cmp.Or(m.checkRepeats(rows, picked.groups), m.requireNumbers(source.Data))
 	}
 	w := cpukernels.Weights{Sources: []cpukernels.Source{source}, Columns: len(picked.columns), Order: picked.order}
 	return w, err
@@ -112,17 +125,17 @@ func (m *Matrix) Floats(slice autotp.Slice, window autotp.Range) (cpukernels.Sou
 	if err != nil {
 		return cpukernels.Source{}, err
 	}
-	codes, data := m.unpack(rows, columns), make([]byte, 4*len(rows)*width)
+	codes, data, levels := m.unpack(rows, columns), make([]byte, 4*len(rows)*width), m.levels()
 	inBands(len(rows), func(from, to int) {
 		for row := from; row < to; row++ {
 			scales, zeros, out := scales[row*len(groups):], zeros[row*len(groups):], data[4*row*width:]
 			for i, code := range codes[row*width:][:width] {
-				weight := scales[place[i]] * float32(int(code)-int(zeros[place[i]])) / divisors[i]
+				weight := scales[place[i]] * (levels[code] - float32(zeros[place[i]])) / divisors[i]
 				binary.LittleEndian.PutUint32(out[4*i:], math.Float32bits(weight))
 			}
 		}
 	})
-	return cpukernels.Source{Name: m.Name + ".weight", Format: cpukernels.F32, Data: data, Rows: len(rows), RowStride: width, ColumnStride: 1}, nil
+	return cpukernels.Source{Name: m.Name + ".weight", Format: cpukernels.F32, Data: data, Rows: len(rows), RowStride: width, ColumnStride: 1}, m.requireNumbers(codes)
 }
 
 // unpack returns one code a byte. It works in tiles, as most formats store columns together.
@@ -130,10 +143,18 @@ func (m *Matrix) unpack(rows, columns []int) []byte {
 	const tile = 128
 	width := len(columns)
 	out, positions := make([]byte, len(rows)*width), make([]int, width)
+	plainBytes := m.bits == 8 && m.codes.offset == 0 && width > 0
 	for i, column := range columns {
 		positions[i] = m.codes.column(column)
+		plainBytes = plainBytes && positions[i] == positions[0]+8*i
 	}
 	inBands(len(rows), func(from, to int) {
+		if plainBytes {
+			for row := from; row < to; row++ {
+				copy(out[row*width:][:width], m.codes.data[(m.codes.row(rows[row])+positions[0])/8:])
+			}
+			return
+		}
 		data, offset, mask := m.codes.data, m.codes.offset, m.mask()
 		for first := 0; first < width; first += tile {
 			positions := positions[first:min(first+tile, width)]
@@ -160,7 +181,7 @@ func (m *Matrix) grids(rows, groups []int) ([]float32, []uint8, error) {
 		for i := from; i < to; i++ {
 			start := m.zeros.row(rows[i])
 			for j, group := range groups {
-				scales[i*len(groups)+j] = floatAt(&m.scales, rows[i]*m.scales.Strides[0]+group*m.scales.Strides[1])
+				scales[i*len(groups)+j] = floatAt(&m.scales, rows[i]/max(m.band, 1)*m.scales.Strides[0]+group*m.scales.Strides[1])
 				zeros[i*len(groups)+j] = m.zeros.at(start+positions[j], m.mask())
 			}
 		}

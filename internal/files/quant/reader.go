@@ -101,6 +101,9 @@ func floatAt(tensor *checkpoint.Tensor, offset int) float32 {
 	if tensor.DType == checkpoint.F32 {
 		return math.Float32frombits(binary.LittleEndian.Uint32(tensor.Data[4*offset:]))
 	}
+	if tensor.DType == checkpoint.F8E8M0 {
+		return math.Float32frombits(max(uint32(tensor.Data[offset])<<23, 1<<22))
+	}
 	half := uint32(binary.LittleEndian.Uint16(tensor.Data[2*offset:]))
 	if tensor.DType == checkpoint.BF16 {
 		return math.Float32frombits(half << 16)

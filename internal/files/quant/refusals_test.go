@@ -22,6 +22,8 @@ func TestRefusesByName(t *testing.T) {
 	const grid = `"weights": {"num_bits": 4, "group_size": 32}`
 	for section, name := range map[string]string{
 		`"quant_method": "bitsandbytes"`:                                         `quant_method "bitsandbytes"`,
+		`"quant_method": "fp8", "fmt": "e5m2"`:                                   `fmt "e5m2"`,
+		`"quant_method": "fp8", "weight_block_size": [128]`:                      "weight_block_size",
 		`"load_in_8bit": true`:                                                   `quant_method`,
 		`"quant_method": "gptq", "bits": 3`:                                      "bits 3",
 		`"quant_method": "gptq", "bits": 4, "group_size": 0`:                     "group_size 0",
@@ -30,7 +32,7 @@ func TestRefusesByName(t *testing.T) {
 		`"quant_method": "gptq", "bits": 4, "dynamic": {".*": {"bits": 2}}`:      `dynamic: ".*": bits 2`,
 		`"quant_method": "awq", "version": "GEMV"`:                               `version "GEMV"`,
 		`"quant_method": "awq", "bits": 8`:                                       "bits 8",
-		group(`"weights": {"num_bits": 8, "type": "float"}`):                     `type "float"`,
+		group(`"weights": {"num_bits": 4, "type": "float"}`):                     `type "float"`,
 		group(`"weights": {"num_bits": 2}`):                                      "num_bits 2",
 		group(`"weights": {"strategy": "block", "block_structure": [128, 128]}`): `strategy "block"`,
 		group(grid + `, "format": "marlin-24"`):                                  `format "marlin-24"`,

@@ -58,18 +58,24 @@ func (c *configured) parse() (err error) {
 	if c.Graph, err = models.Build(c.Config, c.Stored); err != nil {
 		return err
 	}
-	var config struct {
+	type dtypes struct {
 		DType      string `json:"dtype"`
 		TorchDType string `json:"torch_dtype"`
+	}
+	var config struct {
+		dtypes
+		Text dtypes `json:"text_config"`
 	}
 	if err := jsonfile.Unmarshal(c.Config, &config); err != nil {
 		return err
 	}
-	halves := map[string]cpukernels.Format{"bfloat16": cpukernels.BF16, "float16": cpukernels.F16}
-	c.floats = cmp.Or(halves[strings.TrimPrefix(cmp.Or(config.DType, config.TorchDType), "torch.")], cpukernels.F32)
+	dtype := cmp.Or(config.DType, config.TorchDType, config.Text.DType, config.Text.TorchDType)
 	if c.quantization, err = quant.Parse(c.Config); c.quantization != nil && err == nil {
 		c.Quantized, c.Recipe = true, c.quantization.Recipe
+		dtype = cmp.Or(dtype, "bfloat16") // gpt-oss names none
 	}
+	halves := map[string]cpukernels.Format{"bfloat16": cpukernels.BF16, "float16": cpukernels.F16}
+	c.floats = cmp.Or(halves[strings.TrimPrefix(dtype, "torch.")], cpukernels.F32)
 	return err
 }
 

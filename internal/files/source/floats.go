@@ -56,21 +56,33 @@ func sameTensor(a, b checkpoint.Tensor) bool {
 	return a.DType == b.DType && slices.Equal(a.Shape, b.Shape) && slices.Equal(a.Strides, b.Strides) && bytes.Equal(a.Data, b.Data)
 }
 
+// StoredShape is that of the tensor that a slice is part of.
+func StoredShape(slice autotp.Slice) []int {
+	switch {
+	case slice.Taps > 0:
+		return []int{slice.Height / slice.Taps, 1, slice.Taps}
+	case slice.Width == 0:
+		return []int{slice.Height}
+	case slice.Transposed:
+		return []int{slice.Width, slice.Height}
+	}
+	return []int{slice.Height, slice.Width}
+}
+
 // orient checks that a tensor is the one that a slice is part of, and puts its outputs first.
 func orient(tensor checkpoint.Tensor, slice autotp.Slice) (checkpoint.Tensor, error) {
-	want := []int{slice.Height, slice.Width}
-	if slice.Width == 0 {
-		want = want[:1]
-	} else if slice.Transposed {
-		slices.Reverse(want)
-	}
-	if !slices.Equal(tensor.Shape, want) {
+	if want := StoredShape(slice); !slices.Equal(tensor.Shape, want) {
 		return tensor, fmt.Errorf("%s: tensor %s has shape %v, but config.json implies %v", tensor.File, tensor.Name, tensor.Shape, want)
 	}
 	if _, ok := floatFormats[tensor.DType]; !ok {
 		return tensor, fmt.Errorf("%s: tensor %s is %v; want F32, BF16 or F16", tensor.File, tensor.Name, tensor.DType)
 	}
-	if slice.Transposed {
+	if slice.Taps > 0 {
+		if tensor.Strides[0] != slice.Taps || tensor.Strides[2] != 1 {
+			return tensor, fmt.Errorf("%s: tensor %s is not contiguous", tensor.File, tensor.Name)
+		}
+		tensor.Shape, tensor.Strides = []int{slice.Height}, []int{1}
+	} else if slice.Transposed {
 		tensor.Shape, tensor.Strides = []int{slice.Height, slice.Width}, []int{tensor.Strides[1], tensor.Strides[0]}
 	}
 	return tensor, nil

@@ -3,7 +3,6 @@ package source
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -11,7 +10,6 @@ import (
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/files/checkpoint"
 	"github.com/cleave/cleave/internal/files/quant"
-	"github.com/cleave/cleave/models/graph"
 )
 
 // A folder is a checkpoint in safetensors or PyTorch's files, quantized or not.
@@ -26,7 +24,7 @@ type folder struct {
 
 // Open maps the model in dir.
 func Open(dir string) (Source, error) {
-	files, err := checkpoint.Open(dir)
+	files, err := checkpoint.Open(dir, Skipped(dir)...)
 	if err != nil {
 		return nil, err
 	}
@@ -64,21 +62,6 @@ func (f *folder) find(name string) (checkpoint.Tensor, bool) {
 		return tensor, true
 	}
 	return f.files.Tensor(strings.TrimPrefix(name, f.Graph.Prefix))
-}
-
-// adoptNames gives the tensors of a checkpoint in another layout the names that the graph uses.
-func adoptNames(files *checkpoint.Checkpoint, g *graph.Graph) error {
-	for _, dropped := range []string{"", g.Prefix} {
-		for alias, name := range g.Aliases {
-			files.Rename(strings.TrimPrefix(alias, dropped), strings.TrimPrefix(name, dropped))
-		}
-		for _, stack := range slices.Sorted(maps.Keys(g.Stacks)) {
-			if err := files.Unstack(strings.TrimPrefix(stack, dropped), g.Stacks[stack]); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }
 
 // resolveTies follows transformers: either copy of a tied weight stands for both, and a head that is

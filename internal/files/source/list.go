@@ -15,7 +15,8 @@ type Weight struct {
 	// Node is the first that reads it.
 	Node *graph.Node
 	// Copy is the second name of a tied matrix.
-	Copy string
+	Copy      string
+	Untrained bool
 	// Module is set for a matrix.
 	Module quant.Module
 }
@@ -31,7 +32,7 @@ func List(g *graph.Graph) []Weight {
 		declared := node.Declare()
 		for _, tensor := range declared.Tensors {
 			if _, seen := index[tensor.Name]; !seen {
-				weight := Weight{Slice: autotp.Entire(tensor), Node: node}
+				weight := Weight{Slice: autotp.Entire(tensor), Node: node, Untrained: tensor.Untrained}
 				if weight.Width > 0 {
 					weight.Module = quant.Module{Name: strings.TrimSuffix(tensor.Name, ".weight"), Height: weight.Height, Width: weight.Width}
 					weight.Module.Kind = kindOf(tensor, declared.Rule, routers[node], node.Axis == g.Logits().Axis)
@@ -45,6 +46,16 @@ func List(g *graph.Graph) []Weight {
 		}
 	}
 	return list
+}
+
+// Parameters counts the model's as PyTorch does.
+func (d *Description) Parameters() (count int64) {
+	for _, weight := range List(d.Graph) {
+		if !weight.Untrained {
+			count += int64(weight.Height) * int64(max(weight.Width, 1))
+		}
+	}
+	return count
 }
 
 func kindOf(matrix graph.Tensor, rule graph.Rule, routes, givesLogits bool) quant.Kind {

@@ -34,7 +34,7 @@ type Source interface {
 	Close() error
 }
 
-// Codes are a matrix of integers and the grids that turn them into weights.
+// Codes are a matrix of small numbers and the grids that turn them into weights.
 type Codes interface {
 	// Rescaled reports whether each input has a factor of its own, which only Floats can apply.
 	Rescaled() bool
@@ -47,7 +47,7 @@ type Codes interface {
 	Floats(slice autotp.Slice, columns autotp.Range) (cpukernels.Source, error)
 }
 
-// storedCodes are those of GPTQ, AWQ or compressed-tensors.
+// storedCodes are those of a format that package quant reads.
 type storedCodes struct{ *quant.Matrix }
 
 func (c storedCodes) Stackable(other Codes) bool {

@@ -35,7 +35,7 @@ func (l *Live) OpenUpdate(dir string) (*Update, error) {
 	if model.Stored == nil {
 		return nil, errors.New("a model with random weights cannot be updated")
 	}
-	files, err := checkpoint.Open(dir)
+	files, err := checkpoint.Open(dir, model.Graph.Skipped...)
 	if err != nil {
 		return nil, err
 	}

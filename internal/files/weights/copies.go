@@ -23,7 +23,7 @@ func (m *Model) CopiedBytes(plan *autotp.Plan) (total int64) {
 			case slice.Width == 0:
 				total += 4 * int64(slice.RowCount())
 			default:
-				total += m.Layout(Matrix{[]autotp.Slice{slice}, m.Role(action.Node)}).Bytes()
+				total += m.Layout(Matrix{Parts: []autotp.Slice{slice}, Role: m.Role(action.Node)}).Bytes()
 				tables[slice.Tensor] = action.Node.Declare().Rule == graph.Lookup // a tied head shares it
 			}
 		}

@@ -13,14 +13,16 @@ import (
 type Matrix struct {
 	Parts []autotp.Slice
 	Role  Role
+	// Flipped marks one run of rows that are the inputs, and whose columns are the outputs.
+	Flipped bool
 }
 
 // Stackable reports whether two slices of layers with the same columns can be parts of one Matrix.
-func (m *Model) Stackable(a, b autotp.Slice) bool {
-	if first, second := m.holding(Layer, a).codes, m.holding(Layer, b).codes; first != nil && second != nil {
+func (m *Model) Stackable(role Role, a, b autotp.Slice) bool {
+	if first, second := m.holding(role, a).codes, m.holding(role, b).codes; first != nil && second != nil {
 		return first.Stackable(second)
 	}
-	return m.holding(Layer, a) == m.holding(Layer, b) && m.window(a) == m.window(b)
+	return m.holding(role, a) == m.holding(role, b) && m.window(a) == m.window(b)
 }
 
 // window is the columns that a slice's sources have. Of stored codes, only the groups that the
@@ -38,6 +40,9 @@ func (m *Model) window(slice autotp.Slice) autotp.Range {
 func (m *Model) Layout(matrix Matrix) cpukernels.Layout {
 	first := matrix.Parts[0]
 	held := m.holding(matrix.Role, first)
+	if matrix.Flipped {
+		return cpukernels.Layout{Format: held.format, Outputs: first.Width, Inputs: first.RowCount()}
+	}
 	layout := cpukernels.Layout{Format: held.format, Group: held.group, FirstInput: first.Columns.From - m.window(first).From, Inputs: first.Columns.Len()}
 	if held.codes != nil {
 		layout = held.codes.Layout(first.Columns)
@@ -56,6 +61,9 @@ func (m *Model) Weights(matrix Matrix) (cpukernels.Weights, error) {
 		if err := m.addSources(&w, matrix.Role, part); err != nil {
 			return w, err
 		}
+	}
+	if matrix.Flipped {
+		w.Sources[0], w.Columns = w.Sources[0].Transposed(w.Outputs), w.Inputs
 	}
 	err := m.describeInputs(&w, matrix)
 	return w, err
@@ -92,7 +100,7 @@ func (m *Model) runs(slice autotp.Slice) ([]cpukernels.Source, error) {
 	return sources, nil
 }
 
-// Vector returns a slice of a bias or of a norm's scale.
+// Vector returns a slice of a bias, a norm's scale or the like. That of a convolution is tap by tap.
 func (m *Model) Vector(slice autotp.Slice) ([]float32, error) {
 	sources, err := m.runs(slice)
 	if err != nil {
@@ -106,5 +114,9 @@ func (m *Model) Vector(slice autotp.Slice) ([]float32, error) {
 		tensor, _ := m.Source.Floats(slice)
 		return nil, fmt.Errorf("%s: %w", tensor.File, err)
 	}
-	return vector, nil
+	arranged, taps := make([]float32, len(vector)), max(slice.Taps, 1)
+	for i, value := range vector {
+		arranged[i%taps*(len(vector)/taps)+i/taps] = value + slice.Plus
+	}
+	return arranged, nil
 }

@@ -22,6 +22,9 @@ var formats = map[string]cpukernels.Format{
 	"fp32": cpukernels.F32, "bf16": cpukernels.BF16, "fp16": cpukernels.F16, "int8": cpukernels.Int8, "int4": cpukernels.Int4,
 }
 
+// storedOnly names the formats that a model has only by coming in them.
+var storedOnly = map[cpukernels.Format]string{cpukernels.FP8: "fp8", cpukernels.FP4: "mxfp4"}
+
 // spellings are the names that PyTorch and DeepSpeed use.
 var spellings = map[string]string{
 	"": "auto", "float32": "fp32", "float": "fp32", "bfloat16": "bf16", "bfloat": "bf16", "float16": "fp16", "half": "fp16",
@@ -49,7 +52,7 @@ func NewPrecision(dtype string, groupSize int, symmetric bool) (Precision, error
 func (p Precision) format(role Role, stored cpukernels.Format) (cpukernels.Format, int) {
 	format, chosen := formats[p.DType]
 	switch quantized := format == cpukernels.Int8 || format == cpukernels.Int4; {
-	case !chosen || quantized && role == Small:
+	case !chosen || quantized && (role == Small || role == Folded):
 		return stored, 0
 	case format == cpukernels.Int4 && role != Layer:
 		return cpukernels.Int8, int8Group
@@ -72,7 +75,7 @@ func (m *Model) DType() string {
 			return name
 		}
 	}
-	return ""
+	return storedOnly[m.Format()]
 }
 
 // CacheFormat is that of the KV cache.
@@ -92,9 +95,11 @@ type holding struct {
 }
 
 func (m *Model) holding(role Role, slice autotp.Slice) (h holding) {
-	// Updates must not change which slices stack. A Small matrix stacks with none, so it follows them.
+	// Updates must not change which slices stack. A Small or Folded matrix stacks with none, so it follows them.
 	stored, codes := m.Source.Source.Format(slice.Tensor), m.Source.Codes(slice.Tensor)
-	if role == Small {
+	if role == Folded && codes != nil {
+		stored, codes = cpukernels.BF16, nil
+	} else if role == Small || role == Folded {
 		stored = m.Source.Format(slice.Tensor)
 	}
 	h.format, h.group = m.precision.format(role, stored)

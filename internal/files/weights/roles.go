@@ -1,6 +1,10 @@
 package weights
 
-import "github.com/cleave/cleave/models/graph"
+import (
+	"slices"
+
+	"github.com/cleave/cleave/models/graph"
+)
 
 // A Role says how much precision a matrix needs.
 type Role int
@@ -9,12 +13,14 @@ type Role int
 const (
 	// Layer is the bulk of the weights.
 	Layer Role = iota
-	// Vocabulary is the embedding and the head, and Values the layers that cheapValueLayers picks.
-	// Both keep 8 bits beside int4 layers.
+	// Vocabulary is the embedding and the head, and Sensitive the layers that cheapValueLayers
+	// and gateLayers pick. Both keep 8 bits beside int4 layers.
 	Vocabulary
-	Values
+	Sensitive
 	// Small is a router or a table of positions, which is never quantized.
 	Small
+	// Folded is the expansion of a latent. It is held as floats, as it is multiplied from both sides.
+	Folded
 )
 
 // Role returns the role of a node's matrices.
@@ -31,14 +37,16 @@ func roles(g *graph.Graph, precision Precision) map[*graph.Node]Role {
 		for _, tensor := range declared.Tensors {
 			if tensor.Use == graph.PositionTable {
 				roles[node] = Small
+			} else if tensor.Use == graph.ByHead {
+				roles[node] = Folded
 			} else if tensor.Use == graph.TokenTable || tensor.Outputs == g.Logits().Axis {
 				roles[node] = Vocabulary
 			}
 		}
 	}
 	if precision.DType == "int4" {
-		for _, values := range cheapValueLayers(g) {
-			roles[values] = Values
+		for _, layer := range append(cheapValueLayers(g), gateLayers(g)...) {
+			roles[layer] = Sensitive
 		}
 	}
 	return roles
@@ -67,6 +75,26 @@ func cheapValueLayers(g *graph.Graph) []*graph.Node {
 		return nil
 	}
 	return layers
+}
+
+// gateLayers returns the layers of which one output scales a whole head, unless they share a tensor with others.
+func gateLayers(g *graph.Graph) (layers []*graph.Node) {
+	rows := map[string]int{}
+	for _, node := range g.Nodes {
+		for _, gate := range node.Declare().Gates {
+			if gate.Declare().Activates {
+				gate = gate.Inputs[0]
+			}
+			if layer := gate.Declare(); layer.Rule == graph.Projection {
+				layers = append(layers, gate)
+				rows[layer.Tensors[0].Name] += gate.Axis.Width()
+			}
+		}
+	}
+	return slices.DeleteFunc(layers, func(layer *graph.Node) bool {
+		weight := layer.Declare().Tensors[0]
+		return rows[weight.Name] < weight.Rows.Total
+	})
 }
 
 // weightsPerToken counts those that multiply a token's activations.

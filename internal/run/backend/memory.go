@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/run/code"
 )
 
@@ -31,4 +32,13 @@ func (m *Memory) Vector(v code.Vector) Rows {
 		return Rows{}
 	}
 	return m.Vectors[v-1]
+}
+
+// OnHost returns the host's copy of a vector, which is empty for none.
+func (m *Memory) OnHost(v code.Vector) []float32 { return m.Vector(v).OnHost().Row(0) }
+
+// Router returns that of an instruction, with its vectors.
+func (m *Memory) Router(route code.Route) cpukernels.Router {
+	route.Router.Bias, route.Router.Scales = m.OnHost(route.Bias), m.OnHost(route.Scales)
+	return route.Router
 }

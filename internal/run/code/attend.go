@@ -12,9 +12,11 @@ func init() { lowers((*lowerer).attend) }
 
 // An Attend stores K and V in the cache, and sets Y to what the queries Q draw from their sequences.
 type Attend struct {
-	Y, Q, K, V Value
-	Attention  *cpukernels.Attention
-	Cache      CachePlace
+	// Without K, an earlier layer has stored them. Latent attention has the rests in place of V.
+	Y, Q, K, V, QueryRests, KeyRests Value
+	Sinks                            Vector
+	Attention                        *cpukernels.Attention
+	Cache                            CachePlace
 }
 
 // Kind is Attention.
@@ -22,7 +24,13 @@ func (Attend) Kind() Kind { return Attention }
 
 func (a Attend) String() string {
 	heads := fmt.Sprintf("heads %d:%d", a.Attention.FirstHead, a.Attention.FirstHead+a.Attention.Heads)
-	return call(a.Y, "attend", a.Q, a.K, a.V, heads, when(a.Attention.Window > 0, "window %d", a.Attention.Window), a.Cache)
+	return call(a.Y, "attend", a.Q, a.QueryRests, a.K, a.KeyRests, a.V, heads, when(a.Attention.Window > 0, "window %d", a.Attention.Window), a.Cache)
+}
+
+// attended is what an attention keeps.
+type attended struct {
+	key, value *graph.Node
+	window     int
 }
 
 func (c *lowerer) attend(action *autotp.Action, op graph.Attend) {
@@ -35,5 +43,17 @@ func (c *lowerer) attend(action *autotp.Action, op graph.Attend) {
 	if op.Slopes != nil {
 		a.Slopes, a.CoarseSlopes = op.Slopes[share.From:share.To], op.CoarseSlopes
 	}
-	c.emit(Attend{c.result(action), c.input(action, 0), c.input(action, 1), c.input(action, 2), a, c.keep(action, a.PageBytes())})
+	i := Attend{Y: c.result(action), Q: c.input(action, 0), K: c.input(action, 1), V: c.input(action, 2), Sinks: c.vectors(action)[op.Sinks], Attention: a}
+	kept := attended{key: action.Node.Inputs[1], value: action.Node.Inputs[2], window: op.Window}
+	if len(action.Inputs) > 3 {
+		kept.value, a.Rest = action.Node.Inputs[4], action.Node.Inputs[4].Axis.Unit
+		i.V, i.QueryRests, i.KeyRests = Value{}, c.input(action, 3), c.input(action, 4)
+	}
+	if _, stored := c.stored[kept]; stored {
+		i.K, i.V, i.KeyRests = Value{}, Value{}, Value{}
+	} else {
+		c.stored[kept] = c.keep(action, a.PageBytes())
+	}
+	i.Cache = c.stored[kept]
+	c.emit(i)
 }

@@ -17,18 +17,31 @@ func init() {
 	lowers(func(c *lowerer, action *autotp.Action, op graph.Clamp) {
 		c.emit(Clamp{c.result(action), c.input(action, 0), float32(op.Limit)})
 	})
+	lowers(func(c *lowerer, action *autotp.Action, _ graph.Amplify) {
+		c.emit(Amplify{Y: c.result(action), X: c.input(action, 0), By: c.input(action, 1)})
+	})
+	lowers(func(c *lowerer, action *autotp.Action, op graph.Weigh) {
+		c.emit(Amplify{Y: c.result(action), X: c.input(action, 0), Factors: c.vectors(action)[op.Factors]})
+	})
+	lowers(func(c *lowerer, action *autotp.Action, op graph.Head) {
+		c.alias(action, c.input(action, 0).Columns(op.Index*c.width(action), c.width(action)))
+	})
 }
 
-// An Activate sets Y to Fn(X), times Times if there is one.
+// An Activate sets Y to Fn(X), times Times if there is one. With a Limit, Y is
+// Fn(min(X, Limit)) · (1 + Times limited to ±Limit).
 type Activate struct {
 	Y, X, Times Value
 	Fn          cpukernels.Activation
+	Limit       float32
 }
 
 // Kind is Activations.
 func (Activate) Kind() Kind { return Activations }
 
-func (a Activate) String() string { return call(a.Y, "activate", a.X, a.Times) }
+func (a Activate) String() string {
+	return call(a.Y, "activate", a.X, a.Times, when(a.Limit > 0, "within %g", a.Limit))
+}
 
 var activations = map[graph.Activation]cpukernels.Activation{
 	graph.SiLU: cpukernels.SiLU, graph.GELU: cpukernels.GELU, graph.GELUTanh: cpukernels.GELUTanh,
@@ -76,6 +89,17 @@ func (c *lowerer) add(action *autotp.Action, _ graph.Add) {
 		sum = y
 	}
 }
+
+// An Amplify sets Y to X times the one column of By or, without that, times Factors: one, or one a column.
+type Amplify struct {
+	Y, X, By Value
+	Factors  Vector
+}
+
+// Kind is Other.
+func (Amplify) Kind() Kind { return Other }
+
+func (a Amplify) String() string { return call(a.Y, "amplify", a.X, a.By) }
 
 // A Clamp sets Y to X limited to ±Limit.
 type Clamp struct {

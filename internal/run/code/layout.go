@@ -28,6 +28,15 @@ func (m Matrix) BiasSlices() (present []autotp.Slice) {
 	return present
 }
 
+// add stacks a layer, which is a weight and perhaps a bias.
+func (m *Matrix) add(layer []autotp.Slice) {
+	var bias *autotp.Slice
+	if len(layer) > 1 && layer[1].RowCount() > 0 {
+		bias = &layer[1]
+	}
+	m.Parts, m.Biases = append(m.Parts, layer[0]), append(m.Biases, bias)
+}
+
 // siblings are the linear layers of one Product.
 type siblings struct {
 	first    *autotp.Action
@@ -47,12 +56,14 @@ type layout struct {
 	tables   map[*autotp.Action]int
 	// experts has, for each expert that the rank holds, the matrices of its gate and up layers and then of its down layer.
 	experts map[*autotp.Action][][]int
+	// folds has a matrix for each head.
+	folds map[*autotp.Action][]int
 }
 
 func newLayout(model *weights.Model, plan *autotp.Plan, rank int) *layout {
 	l := &layout{
 		model: model, plan: plan, rank: rank,
-		linears: map[*autotp.Action]*siblings{}, tables: map[*autotp.Action]int{}, experts: map[*autotp.Action][][]int{},
+		linears: map[*autotp.Action]*siblings{}, tables: map[*autotp.Action]int{}, experts: map[*autotp.Action][][]int{}, folds: map[*autotp.Action][]int{},
 	}
 	readers := map[*autotp.Action]*siblings{}
 	var lookups []*autotp.Action
@@ -60,13 +71,17 @@ func newLayout(model *weights.Model, plan *autotp.Plan, rank int) *layout {
 		if action.Kind != autotp.Compute {
 			continue
 		}
-		switch action.Node.Declare().Rule {
+		switch declared := action.Node.Declare(); declared.Rule {
+		case graph.Headwise:
+			if len(declared.Tensors) > 0 && declared.Tensors[0].Use == graph.ByHead {
+				l.addFold(action, declared.Tensors[0])
+			}
 		case graph.Lookup:
 			lookups = append(lookups, action)
 		case graph.Projection:
 			l.addLinear(action, readers)
 		case graph.Mixture:
-			l.addExperts(action)
+			l.addExperts(action, declared)
 		}
 	}
 	for _, action := range lookups {
@@ -95,35 +110,44 @@ func (l *layout) addLinear(action *autotp.Action, readers map[*autotp.Action]*si
 		group = readers[input]
 	}
 	at := slices.IndexFunc(group.matrices, func(i int) bool {
-		return role == weights.Layer && l.matrices[i].Role == role && l.model.Stackable(l.matrices[i].Parts[0], parts[0])
+		return role != weights.Small && l.matrices[i].Role == role && l.model.Stackable(role, l.matrices[i].Parts[0], parts[0])
 	})
 	if at < 0 {
 		at, group.matrices, group.layers = len(group.matrices), append(group.matrices, l.newMatrix(role)), append(group.layers, nil)
 	}
-	var bias *autotp.Slice
-	if len(parts) > 1 {
-		bias = &parts[1]
-	}
-	m := &l.matrices[group.matrices[at]]
-	m.Parts, m.Biases = append(m.Parts, parts[0]), append(m.Biases, bias)
+	l.matrices[group.matrices[at]].add(parts)
 	group.layers[at], l.linears[action] = append(group.layers[at], action), group
 }
 
 // addExperts stacks gate and up in all experts or in none, so that their results share columns.
-func (l *layout) addExperts(action *autotp.Action) {
-	held := l.plan.Experts(action, l.rank)
-	experts := slices.Collect(slices.Chunk(l.plan.Slices(action, l.rank), 3))[held.From:held.To]
-	apart := slices.ContainsFunc(experts, func(parts []autotp.Slice) bool { return !l.model.Stackable(parts[0], parts[1]) })
-	for _, parts := range experts {
-		stacks := [][]autotp.Slice{parts[:2], parts[2:]}
-		if apart {
-			stacks = slices.Collect(slices.Chunk(parts, 1))
-		}
+func (l *layout) addExperts(action *autotp.Action, declared graph.Declaration) {
+	held, perLayer := l.plan.Experts(action, l.rank), 1
+	if declared.Tensors[1].Inputs == nil {
+		perLayer = 2
+	}
+	layers := slices.Collect(slices.Chunk(l.plan.Slices(action, l.rank)[held.From*declared.PerExpert:held.To*declared.PerExpert], perLayer))
+	experts := slices.Collect(slices.Chunk(layers, declared.PerExpert/perLayer))
+	apart := slices.ContainsFunc(experts, func(e [][]autotp.Slice) bool { return !l.model.Stackable(weights.Layer, e[0][0], e[len(e)-2][0]) })
+	for _, expert := range experts {
 		var matrices []int
-		for _, stack := range stacks {
-			matrices = append(matrices, l.newMatrix(weights.Layer, stack...))
+		for i, layer := range expert {
+			if apart || i == 0 || i == len(expert)-1 {
+				matrices = append(matrices, l.newMatrix(weights.Layer))
+			}
+			l.matrices[len(l.matrices)-1].add(layer)
 		}
 		l.experts[action] = append(l.experts[action], matrices)
+	}
+}
+
+// addFold makes a matrix of each run of rows, which is one head's.
+func (l *layout) addFold(action *autotp.Action, tensor graph.Tensor) {
+	all := l.plan.Slices(action, l.rank)[0]
+	for i := range all.Rows {
+		head := all
+		head.Rows = all.Rows[i : i+1]
+		at := l.newMatrix(weights.Folded, head)
+		l.matrices[at].Flipped, l.folds[action] = tensor.Flipped, append(l.folds[action], at)
 	}
 }
 

@@ -29,7 +29,7 @@ func (l *Listing) Limits(m Machine) Limits {
 	wanted := tokensPerThread * m.Threads
 	for _, instruction := range l.Body {
 		if route, ok := instruction.(Route); ok {
-			wanted = max(wanted, expertRows*route.Logits.Width/route.Picks)
+			wanted = max(wanted, expertRows*route.Logits.Width/route.Router.Picks)
 		}
 	}
 	tokens := LeastTokens

@@ -41,6 +41,7 @@ type Kind int
 const (
 	Products Kind = iota
 	Attention
+	Recurrence
 	Activations
 	Norms
 	Collectives
@@ -50,7 +51,7 @@ const (
 )
 
 // KindNames are indexed by Kind.
-var KindNames = [Kinds]string{"products", "attention", "activations", "norms", "collectives", "other"}
+var KindNames = [Kinds]string{"products", "attention", "recurrence", "activations", "norms", "collectives", "other"}
 
 // A Vector is one more than an index of Listing.Vectors, so that the zero value is none.
 type Vector int

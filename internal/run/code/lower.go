@@ -32,7 +32,9 @@ type lowerer struct {
 	taken []Value
 	// recent has those that were in use since the last product or attention. Threads need not meet
 	// between the instructions up to the next one, so long as none overwrites what another reads.
-	recent  map[int]bool
+	recent map[int]bool
+	// stored has where each attention's keys and values are kept.
+	stored  map[attended]CachePlace
 	inBody  bool
 	emitted []Instruction
 }
@@ -44,6 +46,7 @@ func Lower(model *weights.Model, plan *autotp.Plan, rank int, adapter lora.Adapt
 	c := &lowerer{
 		Listing: &Listing{Matrices: held.matrices}, layout: held, adapter: adapter, inBody: true,
 		values: map[*autotp.Action]Value{}, uses: map[*autotp.Action]int{}, readers: map[int]int{}, recent: map[int]bool{},
+		stored: map[attended]CachePlace{},
 	}
 	bodyEnd, last := 0, plan.Actions[len(plan.Actions)-1]
 	for i, action := range plan.Actions {
@@ -126,10 +129,14 @@ func (c *lowerer) alias(action *autotp.Action, v Value) {
 	c.values[action] = v
 }
 
-// vectors adds the rank's slices of an action's tensors to the listing, and returns them by name.
+// vectors adds the rank's slices of an action's tensors to the listing, and returns them by name. Those
+// of experts are in their matrices.
 func (c *lowerer) vectors(action *autotp.Action) map[string]Vector {
-	byName := map[string]Vector{}
-	for _, slice := range c.plan.Slices(action, c.rank) {
+	byName, all := map[string]Vector{}, c.plan.Slices(action, c.rank)
+	if declared := action.Node.Declare(); declared.Router != nil {
+		all = all[declared.PerExpert*declared.Router.Axis.Width():]
+	}
+	for _, slice := range all {
 		c.Vectors = append(c.Vectors, slice)
 		byName[slice.Tensor] = Vector(len(c.Vectors))
 	}

@@ -22,8 +22,9 @@ type Product struct {
 	Parts []Part
 }
 
-// A Part is one matrix of a Product. It writes Y from Column on, which starts a panel.
-type Part struct{ Run, Matrix, Column int }
+// A Part is one matrix of a Product. It writes Y from Column on, which starts a panel, and reads X
+// from the column From on.
+type Part struct{ Run, Matrix, Column, From int }
 
 // Kind is Products.
 func (Product) Kind() Kind { return Products }
@@ -32,7 +33,7 @@ func (p Product) String() string {
 	operands, last := []any{p.X}, p.Parts[len(p.Parts)-1]
 	for _, part := range p.Parts {
 		if part.Run == p.Parts[0].Run {
-			operands = append(operands, fmt.Sprintf("m%d at %d", part.Matrix, part.Column))
+			operands = append(operands, fmt.Sprintf("m%d at %d%s", part.Matrix, part.Column, when(part.From > 0, " from %d", part.From)))
 		}
 	}
 	return call(p.Y, "product", append(operands, when(last.Run > p.Parts[0].Run, "… m%d in run %d", last.Matrix, last.Run))...)
@@ -49,8 +50,8 @@ func (c *lowerer) multiply(x Value, picks, firstRun int, runs ...[]int) (results
 	byResult := make([][]Part, len(results))
 	for run, matrices := range runs {
 		for i, matrix := range matrices {
-			part := Part{firstRun + run, matrix, results[i].Offset}
-			product.Parts, byResult[i] = append(product.Parts, part), append(byResult[i], part)
+			product.Parts = append(product.Parts, Part{Run: firstRun + run, Matrix: matrix, Column: results[i].Offset})
+			byResult[i] = append(byResult[i], Part{Run: firstRun + run, Matrix: matrix})
 		}
 	}
 	product.Y = c.take(width, padded(width, picks))

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/cleave/cleave/autotp"
+	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/models/graph"
 )
 
@@ -28,4 +29,29 @@ func (c *lowerer) keep(action *autotp.Action, bytes int) CachePlace {
 	}
 	c.Groups[group].PageBytes += bytes
 	return CachePlace{group, c.Groups[group].PageBytes - bytes}
+}
+
+// BytesPerToken is what a token adds to the cache while no window has been passed.
+func (l *Listing) BytesPerToken() (total int64) {
+	for _, g := range l.Groups {
+		if g.State.Keeps == graph.KeepsTokens {
+			total += int64(g.PageBytes / cpukernels.PageTokens)
+		}
+	}
+	return total
+}
+
+// CacheBytes is the most that a sequence of up to so many tokens holds between steps.
+func (l *Listing) CacheBytes(tokens int) (total int64) {
+	pagesFor := func(tokens int) int { return (tokens + cpukernels.PageTokens - 1) / cpukernels.PageTokens }
+	for _, g := range l.Groups {
+		pages := pagesFor(tokens)
+		if g.State.Keeps == graph.KeepsSummary {
+			pages = min(pages, 1)
+		} else if g.State.Window > 0 {
+			pages = min(pages, pagesFor(g.State.Window-1)+1) // a window may straddle a page
+		}
+		total += int64(pages) * int64(g.PageBytes)
+	}
+	return total
 }

@@ -50,28 +50,36 @@ func (d *Device) add(r *cpukernels.Routine, instruction code.Instruction, m *bac
 	case code.Product:
 		var parts []cpukernels.Part
 		for _, part := range i.Parts {
-			parts = append(parts, cpukernels.Part{Run: part.Run, Column: part.Column, Matrix: m.Matrices[part.Matrix].(*matrix).Matrix})
+			parts = append(parts, cpukernels.Part{Run: part.Run, Column: part.Column, From: part.From, Matrix: m.Matrices[part.Matrix].(*matrix).Matrix})
 		}
 		r.Product(rows(i.Y), rows(i.X), parts)
 	case code.Lookup:
 		r.Lookup(rows(i.Y), m.Matrices[i.Matrix].(*matrix).Matrix, i.First, i.ByPosition)
 	case code.Attend:
-		r.Attend(rows(i.Y), rows(i.Q), rows(i.K), rows(i.V), i.Attention, i.Cache.Group, i.Cache.Offset)
+		heads := cpukernels.Heads{Q: rows(i.Q), K: rows(i.K), V: rows(i.V), QueryRests: rows(i.QueryRests), KeyRests: rows(i.KeyRests), Sinks: m.OnHost(i.Sinks)}
+		r.Attend(rows(i.Y), heads, i.Attention, i.Cache.Group, i.Cache.Offset)
+	case code.Convolve:
+		convolution := cpukernels.Convolution{Taps: i.Taps, Weights: m.OnHost(i.Weight), Bias: m.OnHost(i.Bias), Fn: i.Fn}
+		r.Convolve(rows(i.Y), rows(i.X), convolution, i.Cache.Group, i.Cache.Offset)
+	case code.Recur:
+		gates := cpukernels.Gates{Steps: rows(i.Steps), Betas: rows(i.Betas), LogRates: m.OnHost(i.LogRates), StepBiases: m.OnHost(i.StepBiases), Skips: m.OnHost(i.Skips)}
+		r.Recur(rows(i.Y), rows(i.Q), rows(i.K), rows(i.V), gates, i.Recurrence, i.Cache.Group, i.Cache.Offset)
 	case code.Route:
-		r.Route(rows(i.Logits), i.Picks, i.Renormalize)
+		r.Route(rows(i.Logits), m.Router(i))
 	case code.Combine:
 		r.Combine(rows(i.Y), rows(i.X), i.Experts.From, i.Experts.To)
 	case code.Normalize:
-		r.Normalize(rows(i.Y), rows(i.X), cpukernels.Norm{
-			Unit: i.Unit, WholeWidth: i.WholeWidth, Centered: i.Centered, Eps: i.Eps,
-			Weight: floats(m.Vector(i.Weight)), Bias: floats(m.Vector(i.Bias)), Totals: rows(i.Totals).Data,
+		r.Normalize(rows(i.Y), rows(i.X), rows(i.Totals), cpukernels.Norm{
+			Unit: i.Unit, WholeWidth: i.WholeWidth, Centered: i.Centered, Eps: i.Eps, Weight: m.OnHost(i.Weight), Bias: m.OnHost(i.Bias),
 		})
 	case code.Moments:
 		r.Moments(rows(i.Y), rows(i.X))
 	case code.Rotate:
 		r.Rotate(rows(i.Y), rows(i.X), rows(i.Angles).Data, i.HeadSize, i.Angles.Width/2, i.Interleaved)
 	case code.Activate:
-		r.Activate(rows(i.Y), rows(i.X), rows(i.Times), i.Fn)
+		r.Activate(rows(i.Y), rows(i.X), rows(i.Times), i.Fn, i.Limit)
+	case code.Amplify:
+		r.Amplify(rows(i.Y), rows(i.X), rows(i.By), m.OnHost(i.Factors))
 	case code.Add:
 		r.Add(rows(i.Y), rows(i.Base), rows(i.X), i.By)
 	case code.Clamp:

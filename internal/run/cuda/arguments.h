@@ -23,8 +23,10 @@ enum {
 	PAGE = 64,
 	ATTENTION_WARPS = 4,
 	SPAN_ROWS = 4,
-	MAX_HEAD_SIZE = 256,
-	PARTIAL_FLOATS = MAX_HEAD_SIZE + 2, // unscaled outputs, the largest score and the sum of the weights
+	// Wider heads have kernels of their own, of which fewer blocks fit a processor.
+	NARROW_HEAD = 256,
+	WIDE_HEAD = 512,
+	MAX_REST = 128, // of a key beside a latent
 };
 
 // In the order of cpukernels.
@@ -72,6 +74,11 @@ typedef struct {
 } elementwise_arguments;
 
 typedef struct {
+	rows y, x, factors;
+	int width, single;
+} amplify_arguments;
+
+typedef struct {
 	rows y, x;
 	int width;
 	int to[MAX_ROWS];
@@ -97,14 +104,16 @@ typedef struct {
 } span;
 
 typedef struct {
-	rows y, q, k, v;
+	rows y, q, k, v, query_rests, key_rests;
 	ON_DEVICE(const span) spans;
 	ON_DEVICE(char *const) pages;
 	ON_DEVICE(const float) slopes;
-	// With several splits, each takes some of a sequence's pages and leaves its result here.
+	ON_DEVICE(const float) sinks;
+	// With several splits, each takes some of a sequence's pages and leaves its result here: a head of
+	// unscaled outputs, the largest score and the sum of the weights.
 	ON_DEVICE(float) partials;
 	long long page_offset;
-	int splits, head_size, padded_head_size, first_head, heads, group, window, coarse_slopes;
+	int splits, head_size, padded_head_size, rest, first_head, heads, group, window, coarse_slopes;
 	float scale, soft_cap;
 } attention_arguments;
 

@@ -8,7 +8,6 @@ import "C"
 
 import (
 	"cmp"
-	"fmt"
 	"math"
 	"unsafe"
 
@@ -48,13 +47,11 @@ func (d *device) Begin(step *backend.Step) {
 	}
 }
 
-func (d *device) attend(y, q, k, v backend.Rows, a *cpukernels.Attention, place code.CachePlace) {
+func (d *device) attend(i code.Attend, m *backend.Memory, tokens int) {
 	const threads = 32 * C.ATTENTION_WARPS
+	y, k, a, place := m.Rows(i.Y, tokens), m.Rows(i.K, tokens), i.Attention, i.Cache
 	if y.Empty() {
 		return
-	}
-	if a.HeadSize > C.MAX_HEAD_SIZE {
-		d.fail(fmt.Errorf("heads of %d features: the CUDA kernels take at most %d; use --device cpu", a.HeadSize, C.MAX_HEAD_SIZE))
 	}
 	for _, run := range d.step.Runs {
 		unseen := max(int(run.Position)+1-cmp.Or(a.Window, math.MaxInt), 0)
@@ -62,10 +59,12 @@ func (d *device) attend(y, q, k, v backend.Rows, a *cpukernels.Attention, place 
 	}
 	spans, splits, variant := len(d.batch.spans), d.splits(y.Count*a.Heads), variants[a.Format]
 	if splits > 1 {
-		d.grow(&d.partials, 4*C.PARTIAL_FLOATS*y.Count*a.Heads*splits, false)
+		d.grow(&d.partials, 4*(a.HeadSize+2)*y.Count*a.Heads*splits, false)
 	}
 	arguments := C.attention_arguments{
-		y: rowsOf(y), q: rowsOf(q), k: rowsOf(k), v: rowsOf(v), slopes: d.slopesOf(a), partials: d.partials.at, splits: C.int(splits),
+		y: rowsOf(y), q: rowsOf(m.Rows(i.Q, tokens)), k: rowsOf(k), v: rowsOf(m.Rows(i.V, tokens)),
+		query_rests: rowsOf(m.Rows(i.QueryRests, tokens)), key_rests: rowsOf(m.Rows(i.KeyRests, tokens)), rest: C.int(a.Rest),
+		slopes: d.slopesOf(a), sinks: addressOf(m.Vector(i.Sinks)), partials: d.partials.at, splits: C.int(splits),
 		spans: d.batch.lists.at, pages: d.batch.lists.at + address(spans*C.sizeof_span+place.Group*len(d.step.Pages[0])*C.sizeof_ulonglong), page_offset: C.longlong(place.Offset),
 		head_size: C.int(a.HeadSize), padded_head_size: C.int(a.PaddedHeadSize()), first_head: C.int(a.FirstHead), heads: C.int(a.Heads), group: C.int(a.Group),
 		window: C.int(min(cmp.Or(a.Window, math.MaxInt32), math.MaxInt32)), coarse_slopes: flag(a.CoarseSlopes), scale: C.float(a.Scale), soft_cap: C.float(a.SoftCap),
@@ -74,6 +73,9 @@ func (d *device) attend(y, q, k, v backend.Rows, a *cpukernels.Attention, place 
 	attend := kernel{"attend", variant}
 	if spans == y.Count {
 		attend.name = "attend_one"
+	}
+	if a.HeadSize > C.NARROW_HEAD {
+		attend.name += "_wide"
 	}
 	launch(d.GPU, attend, grid{a.Heads, spans, splits, threads}, &arguments)
 	if splits > 1 {

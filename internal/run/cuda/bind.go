@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -47,11 +48,9 @@ func (d *device) kernelOf(instruction code.Instruction, m *backend.Memory) (func
 	case code.Lookup:
 		return func(n int) { d.lookup(m.Rows(i.Y, n), m.Matrices[i.Matrix], d.step.IDs(i.ByPosition), i.First) }, nil
 	case code.Attend:
-		return func(n int) {
-			d.attend(m.Rows(i.Y, n), m.Rows(i.Q, n), m.Rows(i.K, n), m.Rows(i.V, n), i.Attention, i.Cache)
-		}, nil
+		return func(n int) { d.attend(i, m, n) }, nil
 	case code.Route:
-		return func(n int) { d.route(m.Rows(i.Logits, n), i) }, nil
+		return func(n int) { d.route(m.Rows(i.Logits, n), m.Router(i)) }, nil
 	case code.Combine:
 		return func(n int) { d.combine(m.Rows(i.Y, n), m.Rows(i.X, n), d.runs[i.Experts.From:i.Experts.To]) }, nil
 	case code.Normalize:
@@ -63,13 +62,19 @@ func (d *device) kernelOf(instruction code.Instruction, m *backend.Memory) (func
 	case code.Rotate:
 		return func(n int) { d.rotate(m.Rows(i.Y, n), m.Rows(i.X, n), m.Rows(i.Angles, n), i.HeadSize, i.Interleaved) }, nil
 	case code.Activate:
-		return func(n int) { d.activate(m.Rows(i.Y, n), m.Rows(i.X, n), m.Rows(i.Times, n), i.Fn) }, nil
+		return func(n int) {
+			d.elementwise("activate", m.Rows(i.Y, n), m.Rows(i.X, n), m.Rows(i.Times, n), i.Limit, i.Fn)
+		}, nil
+	case code.Amplify:
+		return func(n int) { d.amplify(m.Rows(i.Y, n), m.Rows(i.X, n), cmp.Or(m.Rows(i.By, n), m.Vector(i.Factors))) }, nil
 	case code.Add:
 		return func(n int) { d.add(m.Rows(i.Y, n), m.Rows(i.Base, n), m.Rows(i.X, n), i.By) }, nil
 	case code.Clamp:
 		return func(n int) { d.elementwise("clamp", m.Rows(i.Y, n), m.Rows(i.X, n), backend.Rows{}, i.Limit, 0) }, nil
 	case code.Clear:
 		return func(n int) { d.clear(m.Rows(i.Y, n)) }, nil
+	case code.Convolve, code.Recur:
+		return nil, fmt.Errorf("recurrent layers (DeltaNet, Mamba-2 and convolutions) are %w on a GPU; use --device cpu", models.ErrUnsupported)
 	}
 	return nil, fmt.Errorf("%T is %w on a GPU; use --device cpu", instruction, models.ErrUnsupported)
 }

@@ -89,8 +89,10 @@ func (d *device) clear(y backend.Rows) { d.add(y, backend.Rows{}, backend.Rows{}
 
 func (d *device) add(y, base, x backend.Rows, by float32) { d.elementwise("add", y, x, base, by, 0) }
 
-func (d *device) activate(y, x, times backend.Rows, fn cpukernels.Activation) {
-	d.elementwise("activate", y, x, times, 0, fn)
+// amplify takes factors with one column or with all, and a vector has a stride of 0.
+func (d *device) amplify(y, x, factors backend.Rows) {
+	arguments := C.amplify_arguments{y: rowsOf(y), x: rowsOf(x), factors: rowsOf(factors), width: C.int(y.Width), single: flag(factors.Width == 1)}
+	launch(d.GPU, kernel{name: "amplify"}, across(y.Count, y.Width), &arguments)
 }
 
 func (d *device) addToRows(y backend.Rows, rows []int32, x backend.Rows, weights []float32) {

@@ -5,6 +5,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/cleave/cleave/internal/run/backend"
 	"github.com/cleave/cleave/internal/run/code"
 	"github.com/cleave/cleave/internal/testkit/testcuda"
+	"github.com/cleave/cleave/internal/testkit/testweights"
 )
 
 // A rig is a device, and numbers to give it.
@@ -79,6 +81,9 @@ func (r rig) matrix(layout cpukernels.Layout) (backend.Matrix, func(output, inpu
 	}
 	if source.Format = layout.Format; codes == 0 {
 		source.Format, source.Data = cpukernels.F32, bytesOf(values)
+	}
+	if layout.Format == cpukernels.FP8 || layout.Format == cpukernels.FP4 {
+		source, values = testweights.Minifloats(r.Rand, layout.Format, layout.Outputs, columns, layout.Group)
 	}
 	w := cpukernels.Weights{Layout: layout, Sources: []cpukernels.Source{source}, Columns: columns, Bias: r.rows(1, layout.Outputs).Block.Host}
 	m := must(r.Pack([]cpukernels.Layout{layout}, func(int) (cpukernels.Weights, error) { return w, nil }))[0]
@@ -162,7 +167,8 @@ func TestAttentionOverManyPages(t *testing.T) {
 	for name, a := range map[string]cpukernels.Attention{
 		"groups cut between ranks": {Format: cpukernels.F16, HeadSize: 80, FirstHead: 1, Heads: 3, Group: 2, Scale: 0.3},
 		"a window and slopes":      {Format: cpukernels.F32, HeadSize: 7, Heads: 2, Group: 1, Scale: 1, Window: 100, Slopes: []float32{0.5, 0.01}},
-		"the largest head, capped": {Format: cpukernels.F16, HeadSize: 256, Heads: 1, Group: 1, Scale: 0.5, SoftCap: 3, Window: 300},
+		"a large head, capped":     {Format: cpukernels.F16, HeadSize: 256, Heads: 1, Group: 1, Scale: 0.5, SoftCap: 3, Window: 300},
+		"the largest latent":       {Format: cpukernels.F16, HeadSize: 512, Rest: 128, Heads: 1, Group: 1, Scale: 0.2, Window: 70},
 	} {
 		for _, deterministic := range []bool{false, true} {
 			t.Run(fmt.Sprint(name, " ", deterministic), func(t *testing.T) {
@@ -170,6 +176,16 @@ func TestAttentionOverManyPages(t *testing.T) {
 			})
 		}
 	}
+}
+
+// attendRows takes the result, queries, keys, values and the two rests.
+func (r rig) attendRows(a *cpukernels.Attention, offset int, operands ...backend.Rows) {
+	m, v := &backend.Memory{Listing: &code.Listing{}}, []code.Value{}
+	for i, x := range operands {
+		m.Blocks, m.Listing.Buffers = append(m.Blocks, x.Block), append(m.Listing.Buffers, code.Buffer{Stride: x.Stride})
+		v = append(v, code.Value{Buffer: i + 1, Width: x.Width})
+	}
+	r.attend(code.Attend{Y: v[0], Q: v[1], K: v[2], V: v[3], QueryRests: v[4], KeyRests: v[5], Attention: a, Cache: code.CachePlace{Offset: offset}}, m, operands[0].Count)
 }
 
 // checkAttention feeds one sequence in steps of the given sizes. Its pages lie in reverse, behind another layer's part.
@@ -183,15 +199,19 @@ func (r rig) checkAttention(a *cpukernels.Attention, steps ...int) {
 	for _, count := range steps {
 		position, width, kvWidth := len(keys), a.Heads*a.HeadSize, (kvHead(a.Heads-1)+1)*a.HeadSize
 		y, q, k, v := r.rows(count, width), r.rows(count, width), r.rows(count, kvWidth), r.rows(count, kvWidth)
+		queryRests, keyRests := r.rows(count, a.Rest), r.rows(count, a.Rest)
+		if a.Rest > 0 {
+			v = k
+		}
 		for row := range count {
-			keys, values = append(keys, k.OnHost().Row(row)), append(values, v.OnHost().Row(row))
+			keys, values = append(keys, slices.Concat(k.OnHost().Row(row), keyRests.OnHost().Row(row))), append(values, v.OnHost().Row(row))
 		}
 		r.Begin(&backend.Step{Runs: []backend.Run{{Position: int32(position), Count: int32(count), Pages: 1}}, Pages: [][]int32{{0, 8, 7, 6, 5, 4, 3, 2, 1, 0}}})
-		r.attend(y, q, k, v, a, code.CachePlace{Offset: otherLayer})
+		r.attendRows(a, otherLayer, y, q, k, v, queryRests, keyRests)
 		var want []float64
 		r.require(y, 1e-5, func(row, column int) float64 {
 			if head := column / a.HeadSize; column%a.HeadSize == 0 {
-				want = attended(a, head, q.OnHost().Row(row)[column:], keys[:position+row+1], values, kvHead(head)*a.HeadSize)
+				want = attended(a, head, slices.Concat(q.OnHost().Row(row)[column:][:a.HeadSize], queryRests.OnHost().Row(row)), keys[:position+row+1], values, kvHead(head)*a.HeadSize)
 			}
 			return want[column%a.HeadSize]
 		})
@@ -205,7 +225,7 @@ func attended(a *cpukernels.Attention, head int, query []float32, keys, values [
 		if a.Window > 0 && distance >= a.Window {
 			continue
 		}
-		for i := range output {
+		for i := range query {
 			score += float64(query[i]) * float64(key[offset+i]) * float64(a.Scale)
 		}
 		if a.SoftCap != 0 {
@@ -241,7 +261,7 @@ func TestActivations(t *testing.T) {
 		cpukernels.Tanh:        math.Tanh, cpukernels.Sigmoid: sigmoid,
 	} {
 		y, x, times := r.rows(2, 300), r.rows(2, 300), r.rows(2, 300)
-		r.activate(y, x, times, fn)
+		r.elementwise("activate", y, x, times, 0, fn)
 		r.require(y, 1e-6, func(row, i int) float64 {
 			return want(float64(x.OnHost().Row(row)[i])) * float64(times.OnHost().Row(row)[i])
 		})
@@ -272,7 +292,7 @@ func TestTheTestDriverCatchesPlantedFaults(t *testing.T) {
 			_ = r.ReserveCache(5, a.PageBytes()) // it cannot fail
 			r.Begin(&backend.Step{Runs: []backend.Run{{Position: 300, Count: 2}}, Pages: [][]int32{{0, 1, 2, 3, 4}}})
 			y.Width, x.Width = 4, 4
-			r.attend(y, x, x, x, &a, code.CachePlace{})
+			r.attendRows(&a, 0, y, x, x, x, x, x)
 			if err := r.Fetch(y); err == nil || !strings.Contains(err.Error(), c.fault) {
 				t.Errorf("with %q for %q: %v", c.wrong, c.right, err)
 			}

@@ -16,14 +16,13 @@ type run struct {
 func (r run) of(rows backend.Rows) backend.Rows { return rows.Slice(r.first, r.first+len(r.tokens)) }
 
 // route chooses on the host, which has to know what to launch.
-func (d *device) route(logits backend.Rows, how code.Route) {
+func (d *device) route(logits backend.Rows, router cpukernels.Router) {
 	d.runs = make([]run, logits.Width)
 	if d.Fetch(logits) != nil {
 		return
 	}
-	experts, weights := make([]int32, how.Picks), make([]float32, how.Picks)
 	for token := range logits.Count {
-		cpukernels.Choose(experts, weights, logits.OnHost().Row(token), how.Renormalize)
+		experts, weights := router.Choose(logits.OnHost().Row(token))
 		for i, expert := range experts {
 			r := &d.runs[expert]
 			r.tokens, r.weights = append(r.tokens, int32(token)), append(r.weights, weights[i])
@@ -38,7 +37,7 @@ func (d *device) route(logits backend.Rows, how code.Route) {
 func (d *device) product(p code.Product, m *backend.Memory, tokens int) {
 	for _, part := range p.Parts {
 		weights := m.Matrices[part.Matrix].(*matrix)
-		y, x, pick := m.Rows(p.Y.Columns(part.Column, int(weights.c.outputs)), tokens), m.Rows(p.X, tokens), []int32(nil)
+		y, x, pick := m.Rows(p.Y.Columns(part.Column, int(weights.c.outputs)), tokens), m.Rows(p.X.Columns(part.From, p.X.Width-part.From), tokens), []int32(nil)
 		if m.Picks(p.Y) > 0 {
 			r := d.runs[part.Run]
 			if y, pick = r.of(y), r.tokens; m.Picks(p.X) > 0 {

@@ -14,6 +14,7 @@ import (
 // variants end the names of the kernels that read each format.
 var variants = map[cpukernels.Format]string{
 	cpukernels.F32: "_f32", cpukernels.F16: "_f16", cpukernels.BF16: "_bf16", cpukernels.Int8: "_q8", cpukernels.Int4: "_q4",
+	cpukernels.FP8: "_fp8", cpukernels.FP4: "_fp4",
 }
 
 // A matrix is a copy of what cpukernels packs. Its panels and grids lie in a slab.

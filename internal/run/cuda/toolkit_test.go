@@ -36,7 +36,10 @@ func withRealNVRTC(t *testing.T) *libraries {
 
 func TestNVRTCCompilesEveryKernelWithoutSpills(t *testing.T) {
 	l := withRealNVRTC(t)
-	wanted := strings.Fields("read_memory arrange merge_splits add add_to_rows clamp activate rotate moments normalize store_f32 store_f16 attend_f32 attend_f16 attend_one_f32 attend_one_f16")
+	wanted := strings.Fields("read_memory arrange merge_splits add add_to_rows amplify clamp activate rotate moments normalize")
+	for _, name := range strings.Fields("store attend attend_one attend_wide attend_one_wide") {
+		wanted = append(wanted, name+"_f32", name+"_f16")
+	}
 	for _, variant := range variants {
 		wanted = append(wanted, "stream_one"+variant, "stream"+variant, "tile"+variant, "expand"+variant, "lookup"+variant)
 	}

@@ -67,6 +67,11 @@ func (a *adaptation) Prepare() error {
 func (a *adaptation) weights(d code.Detour) (down, up cpukernels.Weights) {
 	parts, rank := a.other.Listing.Matrices[d.Matrix].Parts, d.Down.Outputs
 	down.Layout, up.Layout = d.Down, d.Up
+	if a.other.Listing.Matrices[d.Matrix].Flipped {
+		down.Sources, up.Sources = []cpukernels.Source{floatSource(d.Layers[0].B, rank).Transposed(rank)}, []cpukernels.Source{floatSource(d.Layers[0].A, parts[0].Width).Transposed(parts[0].Width)}
+		down.Columns, up.Columns = parts[0].Height, rank
+		return down, up
+	}
 	down.Columns, up.Columns = parts[0].Width, rank
 	blocks, first := make([]float32, up.Outputs*rank), 0
 	for _, layer := range d.Layers {

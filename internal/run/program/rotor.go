@@ -17,10 +17,14 @@ func turn(angles cpukernels.Rows, rope graph.Rope, runs []backend.Run) {
 			frequencies = rope.LongFrequencies
 		}
 		for position := run.Position; position < run.Position+run.Count; position++ {
+			scale := rope.Scale
+			if rope.GrowEvery > 0 {
+				scale *= 1 + rope.Growth*math.Log1p(float64(int(position)/rope.GrowEvery))
+			}
 			for i, frequency := range frequencies {
 				// transformers rounds the angle to fp32, which shows at late positions.
 				sin, cos := math.Sincos(float64(float32(float32(position) * frequency)))
-				row[i], row[pairs+i] = float32(cos*rope.Scale), float32(sin*rope.Scale)
+				row[i], row[pairs+i] = float32(cos*scale), float32(sin*scale)
 			}
 			row = row[2*pairs:]
 		}

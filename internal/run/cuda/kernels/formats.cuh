@@ -75,6 +75,41 @@ struct q4 {
 	}
 };
 
+struct fp8 {
+	enum { OUTPUTS = 16, INPUTS = 1, STREAM_RUNGS = 4 };
+
+	DEVICE float raw(const piece &p, int output, int) {
+		const unsigned code = p.words[output / 4] >> output % 4 * 8;
+		return from_half((code & 0x80) << 8 | (code & 0x7f) << 7);
+	}
+
+	DEVICE grid<OUTPUTS> grid_of(const matrix &w, int output, int input) {
+		grid<OUTPUTS> g;
+		UNROLLED for (int first = 0; first < OUTPUTS; first += 4) {
+			const piece p = load_piece(grid_address(w, output, input, 4 * PANEL) + (output % PANEL + first) * 4);
+			UNROLLED for (int o = 0; o < 4; o++) g.scale[first + o] = __uint_as_float(p.words[o]), g.offset[first + o] = 0;
+		}
+		return g;
+	}
+};
+
+struct fp4 {
+	enum { OUTPUTS = 4, INPUTS = 8, STREAM_RUNGS = RUN / INPUTS };
+
+	// The bits of an E2M1 code, taken as a half, give 2^-14 of its value.
+	DEVICE float raw(const piece &p, int output, int input) {
+		const unsigned code = p.words[output] >> (input % 4 * 8 + (input & 4));
+		return from_half((code & 8) << 12 | (code & 7) << 9) * 16384;
+	}
+
+	DEVICE grid<OUTPUTS> grid_of(const matrix &w, int output, int input) {
+		const unsigned exponents = __ldg((const unsigned *)(grid_address(w, output, input, PANEL) + output % PANEL));
+		grid<OUTPUTS> g;
+		UNROLLED for (int o = 0; o < OUTPUTS; o++) g.scale[o] = __uint_as_float((exponents >> 8 * o & 0xff) << 23), g.offset[o] = 0;
+		return g;
+	}
+};
+
 // Returns the piece that lies some rungs after an output and a packed input, or zeros past the last input.
 template <class F> DEVICE piece piece_at(const matrix &w, unsigned output, unsigned input, int rungs_on = 0) {
 	enum { RUNG_BYTES = PANEL / F::OUTPUTS * PIECE_BYTES };

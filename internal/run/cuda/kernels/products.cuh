@@ -10,11 +10,11 @@ DEVICE float biased(const matrix &w, int output, float sum) { return w.bias ? su
 
 // For decode: a block streams a strip of outputs past ROWS rows. Its threads divide the inputs into
 // slices. The order of a sum depends on the format alone, so every row has the same bits in any batch.
-template <class F, int ROWS> DEVICE void stream(const product_arguments &a) {
+template <class F, int ROWS> DEVICE void stream(const product_arguments &a, int first_row) {
 	enum { LANES = STRIP / F::OUTPUTS, SLICES = THREADS / LANES, INPUTS = F::STREAM_RUNGS * F::INPUTS };
-	__shared__ float partial[ROWS][SLICES][STRIP];
+	__shared__ float partial[SLICES][STRIP];
 	const int lane = threadIdx.x % LANES, slice = threadIdx.x / LANES;
-	const int first_row = blockIdx.x * ROWS, output = blockIdx.y * STRIP + lane * F::OUTPUTS;
+	const int output = blockIdx.y * STRIP + lane * F::OUTPUTS;
 
 	float sums[ROWS][F::OUTPUTS] = {};
 	for (int first = slice * INPUTS; first < a.w.packed_inputs; first += SLICES * INPUTS) {
@@ -36,16 +36,26 @@ template <class F, int ROWS> DEVICE void stream(const product_arguments &a) {
 			UNROLLED for (int o = 0; o < F::OUTPUTS; o++) sums[r][o] = fmaf(run[r][o], g.scale[o], sums[r][o]);
 		}
 	}
+	// The slices of one row at a time fit the shared memory in every format.
+	const int to = blockIdx.y * STRIP + threadIdx.x;
 	UNROLLED for (int r = 0; r < ROWS; r++) {
-		UNROLLED for (int o = 0; o < F::OUTPUTS; o++) partial[r][slice][lane * F::OUTPUTS + o] = sums[r][o];
+		if (r > 0) __syncthreads();
+		UNROLLED for (int o = 0; o < F::OUTPUTS; o++) partial[slice][lane * F::OUTPUTS + o] = sums[r][o];
+		__syncthreads();
+		if (threadIdx.x >= STRIP || first_row + r >= a.count || to >= a.w.outputs) continue;
+		float sum = 0;
+		UNROLLED for (int s = 0; s < SLICES; s++) sum += partial[s][threadIdx.x];
+		row_of(a.y, first_row + r)[to] = biased(a.w, to, sum);
 	}
-	__syncthreads();
+}
 
-	const int row = threadIdx.x / STRIP, in_strip = threadIdx.x % STRIP, to = blockIdx.y * STRIP + in_strip;
-	if (row >= ROWS || first_row + row >= a.count || to >= a.w.outputs) return;
-	float sum = 0;
-	UNROLLED for (int s = 0; s < SLICES; s++) sum += partial[row][s][in_strip];
-	row_of(a.y, first_row + row)[to] = biased(a.w, to, sum);
+// The sums of a format with many outputs to a piece fit the registers only for half of the rows.
+template <class F> DEVICE void stream_rows(const product_arguments &a) {
+	enum { ROWS = F::OUTPUTS > 8 ? STREAM_ROWS / 2 : STREAM_ROWS };
+	_Pragma("unroll 1") for (int done = 0; done < STREAM_ROWS; done += ROWS) {
+		if (done > 0) __syncthreads();
+		stream<F, ROWS>(a, blockIdx.x * STREAM_ROWS + done);
+	}
 }
 
 // Writes a run of a panel as floats, with a row for each input.
@@ -112,8 +122,8 @@ template <class F> DEVICE void lookup(const pick_arguments &a) {
 }
 
 #define FORMAT_KERNELS(F) \
-	KERNEL(stream_one_##F, product_arguments) { stream<F, 1>(a); } \
-	KERNEL(stream_##F, product_arguments) { stream<F, STREAM_ROWS>(a); } \
+	KERNEL(stream_one_##F, product_arguments) { stream<F, 1>(a, blockIdx.x); } \
+	KERNEL(stream_##F, product_arguments) { stream_rows<F>(a); } \
 	KERNEL(tile_##F, product_arguments) { tile<F>(a); } \
 	KERNEL(expand_##F, expand_arguments) { expand<F>(a); } \
 	KERNEL(lookup_##F, pick_arguments) { lookup<F>(a); }
@@ -123,3 +133,5 @@ FORMAT_KERNELS(f16)
 FORMAT_KERNELS(bf16)
 FORMAT_KERNELS(q8)
 FORMAT_KERNELS(q4)
+FORMAT_KERNELS(fp8)
+FORMAT_KERNELS(fp4)

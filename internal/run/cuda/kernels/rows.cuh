@@ -34,12 +34,17 @@ DEVICE float activation(float x, int fn) {
 	}
 }
 
-// Sets y to fn(x)·other.
+KERNEL(amplify, amplify_arguments) {
+	const int i = column();
+	if (i < a.width) row_of(a.y, blockIdx.y)[i] = row_of(a.x, blockIdx.y)[i] * row_of(a.factors, blockIdx.y)[a.single ? 0 : i];
+}
+
+// Sets y to fn(x)·other. A `by` above 0 is the limit of code.Activate.
 KERNEL(activate, elementwise_arguments) {
 	const int i = column();
 	if (i >= a.width) return;
-	const float y = activation(row_of(a.x, blockIdx.y)[i], a.fn);
-	row_of(a.y, blockIdx.y)[i] = a.other.data ? y * row_of(a.other, blockIdx.y)[i] : y;
+	const float x = row_of(a.x, blockIdx.y)[i], times = a.other.data ? row_of(a.other, blockIdx.y)[i] : 1;
+	row_of(a.y, blockIdx.y)[i] = a.by > 0 ? activation(x > a.by ? a.by : x, a.fn) * (1 + limited(times, a.by)) : activation(x, a.fn) * times;
 }
 
 KERNEL(rotate, rotate_arguments) {

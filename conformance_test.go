@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/cleave/cleave"
@@ -15,8 +16,17 @@ import (
 
 const (
 	conformanceDir   = "testdata/conformance/models/"
+	recentDir        = "testdata/conformance/recent/"
 	tinyTokenizerDir = "internal/text/tokenizer/testdata/tiny"
 )
+
+// caseDir finds a case in either folder.
+func caseDir(name string) string {
+	if _, err := os.Stat(recentDir + name); err == nil {
+		return recentDir + name
+	}
+	return conformanceDir + name
+}
 
 func open(t testing.TB, dir string, options cleave.Options) *cleave.Model {
 	t.Helper()
@@ -110,6 +120,10 @@ func conform(t *testing.T, dir string, options cleave.Options, dtypes []string, 
 					t.Errorf("differs from the first rank count by %v", off)
 				}
 				if options.DType != "int4" {
+					return
+				}
+				if strings.HasPrefix(dir, recentDir) {
+					requireInt4OnItsOwnWeights(t, dir, options, want)
 					return
 				}
 				int4, held := readInt4Answers(t, dir), options

@@ -36,6 +36,29 @@ func TestCUDAConformance(t *testing.T) {
 	}
 }
 
+func TestCUDAConformanceOfRecentFamilies(t *testing.T) {
+	testcuda.Use(t)
+	for name, ranks := range map[string]int{"gemma2": 1, "gemma4-e": 2, "gemma4-moe": 1, "gpt-oss-mxfp4": 2, "deepseek-v3-fp8": 1, "deepseek-v3-plain": 3, "ministral3": 1} {
+		t.Run(name, func(t *testing.T) {
+			// The test driver is slow, and so many tokens pass the windows and a page.
+			const tokens = 70
+			want := testmodel.ReadAnswers(t, recentDir+name)
+			want.IDs, want.Logprobs = want.IDs[:tokens], want.Logprobs[:tokens-1]
+			// A GPU's activations are fp32, so FP8 and MXFP4 are exact too, but for their cache of halves.
+			options, limit := cleave.Options{Device: "cuda", DType: "fp32", Ranks: ranks}, 1e-3
+			if strings.Contains(name, "fp") {
+				options.DType, limit = "auto", want.MaxRMSError["bf16"]
+			}
+			if off := testmodel.MaxError(scoreOnce(t, recentDir+name, options, want.IDs), want.Logprobs); off > limit {
+				t.Errorf("the log-probabilities are off by up to %v", off)
+			}
+		})
+	}
+	if _, err := cleave.Open(t.Context(), recentDir+"lfm2", cleave.Options{Device: "cuda"}); !errors.Is(err, cleave.ErrUnsupported) || !strings.Contains(err.Error(), "recurrent layers") {
+		t.Errorf("a convolution gave %v", err)
+	}
+}
+
 func TestCUDAConformanceInFewerBits(t *testing.T) {
 	testcuda.Use(t)
 	// Eight ranks leave some with no heads at all.

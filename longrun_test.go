@@ -21,14 +21,14 @@ func TestACachedPrefixChangesNoBit(t *testing.T) {
 	for i := range text {
 		text[i] = 3 + i*i%101
 	}
-	for _, name := range []string{"llama-gqa", "mistral-window", "phi3-longrope", "bloom", "mixtral"} {
+	for _, name := range []string{"llama-gqa", "mistral-window", "phi3-longrope", "bloom", "mixtral", "qwen3_5", "nemotron-h", "lfm2", "gemma4-e", "deepseek-v3"} {
 		for _, options := range []cleave.Options{{DType: "fp32"}, {DType: "bf16", Ranks: 2}, {DType: "int4"}} {
 			t.Run(name+"/"+options.DType, func(t *testing.T) {
-				model, decoding := open(t, conformanceDir+name, options), cleave.Decoding{MaxNewTokens: 30, IgnoreEOS: true}
+				model, decoding := open(t, caseDir(name), options), cleave.Decoding{MaxNewTokens: 30, IgnoreEOS: true}
 				// The second page is filled partly by prefill and partly by decode.
 				first := generate(t, model, cleave.Prompt{IDs: text[:110]}, decoding)
 				prompt := cleave.Prompt{IDs: slices.Concat(first.PromptIDs, first.IDs, text[:9])}
-				got, want := generate(t, model, prompt, decoding), generate(t, open(t, conformanceDir+name, options), prompt, decoding)
+				got, want := generate(t, model, prompt, decoding), generate(t, open(t, caseDir(name), options), prompt, decoding)
 				if reused := model.Stats().ReusedTokens; reused != 128 || !reflect.DeepEqual(got, want) {
 					t.Errorf("with %d tokens reused: got %v, want %v", reused, got.Logprobs, want.Logprobs)
 				}

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/cleave/cleave/autotp"
-	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/job/rank"
 	"github.com/cleave/cleave/internal/run/code"
 )
@@ -19,6 +18,8 @@ type Plan struct {
 	Collectives []Collectives `json:"collectives"`
 	// CopiedBytes are the weights of which each of several ranks holds a whole copy.
 	CopiedBytes int64 `json:"copied_bytes"`
+	// Parameters counts those of the language model, and a tied table once.
+	Parameters int64 `json:"parameters"`
 	// Instructions shows people what rank 0 runs for a step. Its form may change.
 	Instructions string `json:"-"`
 }
@@ -28,10 +29,13 @@ type RankPlan struct {
 	QueryHeads [2]int `json:"query_heads"`
 	KVHeads    [2]int `json:"kv_heads"`
 	// WeightBytes is an upper bound: bf16 usually takes a quarter less.
-	WeightBytes     int64         `json:"weight_bytes"`
-	KVBytesPerToken int64         `json:"kv_bytes_per_token"`
-	CPUs            []int         `json:"cpus"`
-	Tensors         []TensorSlice `json:"tensors"`
+	WeightBytes     int64 `json:"weight_bytes"`
+	KVBytesPerToken int64 `json:"kv_bytes_per_token"`
+	// CacheBytes is the KV cache and the recurrent state of one sequence at the full context. Where that
+	// has no limit, it is 0.
+	CacheBytes int64         `json:"cache_bytes"`
+	CPUs       []int         `json:"cpus"`
+	Tensors    []TensorSlice `json:"tensors"`
 }
 
 // A TensorSlice is a rank's part of a tensor, taken as [outputs, inputs].
@@ -74,7 +78,7 @@ func PlanModel(ctx context.Context, model string, options Options) (Plan, error)
 	if err != nil {
 		return Plan{}, err
 	}
-	plan := Plan{DType: described.DType(), Collectives: collectives(cuts), CopiedBytes: described.CopiedBytes(cuts)}
+	plan := Plan{DType: described.DType(), Collectives: collectives(cuts), CopiedBytes: described.CopiedBytes(cuts), Parameters: described.Parameters()}
 	for r, place := range places {
 		listing, err := code.Lower(described, cuts, r, nil)
 		if err != nil {
@@ -84,9 +88,7 @@ func PlanModel(ctx context.Context, model string, options Options) (Plan, error)
 			plan.Instructions = listing.String()
 		}
 		held := RankPlan{WeightBytes: listing.WeightBytes(), CPUs: place.CPUs, Tensors: tensorSlices(cuts, r)}
-		for _, group := range listing.Groups {
-			held.KVBytesPerToken += int64(group.PageBytes / cpukernels.PageTokens)
-		}
+		held.KVBytesPerToken, held.CacheBytes = listing.BytesPerToken(), listing.CacheBytes(options.context(described.Graph.Context))
 		for _, node := range slices.Backward(described.Graph.Nodes) {
 			if values := node.Declare().Values; values != nil {
 				held.QueryHeads, held.KVHeads = pair(cuts.Share(node.Axis, r)), pair(cuts.Share(values.Axis, r))
@@ -134,7 +136,7 @@ func collectives(cuts *autotp.Plan) []Collectives {
 		c := Collectives{Kind: "all-reduce", Bytes: 4 * action.Node.Axis.Width()}
 		switch {
 		case action.SharesMoments():
-			c.Bytes = 4 * 2
+			c.Bytes = 4 * 2 * action.Node.Declare().Groups
 		case action.Kind == autotp.AllGather:
 			c.Kind = "all-gather"
 		case action.GathersInner():

@@ -16,9 +16,9 @@ import (
 const adaptersDir = "testdata/adapters/"
 
 func TestAdaptersMatchPEFT(t *testing.T) {
-	for _, name := range []string{"llama-gqa", "gpt2", "bloom", "phi3", "mixtral"} {
+	for _, name := range []string{"llama-gqa", "gpt2", "bloom", "phi3", "mixtral", "deepseek-v3", "qwen3_5", "gemma3", "nemotron-h"} {
 		t.Run(name, func(t *testing.T) {
-			dir, want, base := conformanceDir+name, testmodel.ReadAnswers(t, adaptersDir+name), testmodel.ReadAnswers(t, conformanceDir+name)
+			dir, want, base := caseDir(name), testmodel.ReadAnswers(t, adaptersDir+name), testmodel.ReadAnswers(t, caseDir(name))
 			if testmodel.MaxError(base.Logprobs, want.Logprobs) < 0.05 {
 				t.Fatal("the adapter is too weak to test")
 			}

@@ -94,10 +94,13 @@ func TestUpdatesGiveTheBitsOfAFreshLoad(t *testing.T) {
 		"gpt2":             {{"c_attn.weight", "c_proj.weight", "wpe"}, {"c_proj.bias", "ln_1.bias"}, {"c_attn.bias"}},
 		"falcon-gqa":       {{"query_key_value"}, {"ln_attn"}},
 		"mixtral":          {{"experts.1.w1", "gate"}, {"experts.1.w3", "post_attention_layernorm"}},
+		"qwen3_5":          {{"conv1d", "A_log"}, {"in_proj_a", "input_layernorm", "visual"}, {""}},
+		"gpt-oss":          {{"gate_up_proj_bias", "sinks"}, {"experts.down_proj"}, {"post_attention_layernorm"}},
+		"deepseek-v3":      {{"kv_b_proj", "e_score_correction_bias"}},
 	} {
 		for _, dtype := range []string{"bf16", "int4"} {
 			t.Run(name+"/"+dtype, func(t *testing.T) {
-				source, options := conformanceDir+name, cleave.Options{Ranks: 3, Threads: 1, DType: dtype}
+				source, options := caseDir(name), cleave.Options{Ranks: 3, Threads: 1, DType: dtype}
 				current, ids := readTensors(t, source), testmodel.ReadAnswers(t, source).IDs
 				dir := current.save(t, source)
 				model := open(t, dir, options)

@@ -36,6 +36,7 @@ type probes struct {
 
 var formats = map[string]cpukernels.Format{
 	"fp32": cpukernels.F32, "fp16": cpukernels.F16, "bf16": cpukernels.BF16, "int8": cpukernels.Int8, "int4": cpukernels.Int4,
+	"fp8": cpukernels.FP8, "mxfp4": cpukernels.FP4,
 }
 
 // probedRanks counts the ranks whose cores this process can use. A launcher's other ranks may be on

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"reflect"
 	"slices"
 	"strings"
 )
@@ -20,7 +21,9 @@ type Config struct {
 // source is what a Config shares with the objects nested in it.
 type source struct {
 	tensors []string
-	err     error
+	// body and head are where the checkpoint has the language model.
+	body, head string
+	err        error
 }
 
 // Has reports whether key is present and not null.
@@ -75,6 +78,14 @@ func (c *Config) positive(key string, fallback float64) float64 {
 
 func isPositive(v float64) bool { return v >= math.SmallestNonzeroFloat32 && v <= math.MaxFloat32 }
 
+// optional returns a number above 0, or 0 for an explicit null.
+func (c *Config) optional(key string, fallback float64) float64 {
+	if c.isNull(key) {
+		return 0
+	}
+	return c.positive(key, fallback)
+}
+
 func (c *Config) nonNegative(key string, fallback float64) float64 {
 	return get(c, key, fallback, "a finite number, 0 or more", func(v float64) bool { return v == 0 || isPositive(v) })
 }
@@ -105,7 +116,21 @@ func choice[T any](c *Config, key, fallback string, options map[string]T) T {
 
 // object returns a nested object, empty if it is missing.
 func (c *Config) object(key string) *Config {
-	return &Config{c.source, get[map[string]any](c, key, nil, "an object", nil), c.path + key + "."}
+	return &Config{c.source, get(c, key, map[string]any{}, "an object", nil), c.path + key + "."}
+}
+
+// preset gives a key a value, unless it has one.
+func (c *Config) preset(key string, value any) {
+	if !c.Has(key) {
+		c.values[key] = value
+	}
+}
+
+// requireValue refuses any value of a key but the one that is implemented.
+func (c *Config) requireValue(key string, value any) {
+	if c.Has(key) && !reflect.DeepEqual(c.values[key], value) {
+		c.Refuse(key, "only "+describe(value))
+	}
 }
 
 // spelling returns the first of a key's names that the config has, or else the last.

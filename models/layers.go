@@ -92,7 +92,7 @@ func (a axes) separateQKV(l *graph.Builder, x *graph.Node, spec graph.LinearSpec
 	return l.Linear("q_proj", x, a.heads, spec), l.Linear("k_proj", x, a.kv, spec), l.Linear("v_proj", x, a.kv, spec)
 }
 
-// mlp is down(fn(up x)), or down(fn(gate x) · up x) if it names a gate.
+// mlp is down(fn(up x)), or down(fn(gate x) · up x) if it names a gate. A gate that is up shares its tensor.
 type mlp struct {
 	gate, up, down string
 	inner          *graph.Axis
@@ -101,11 +101,27 @@ type mlp struct {
 }
 
 func (m mlp) apply(l *graph.Builder, x *graph.Node) *graph.Node {
-	if m.gate == "" {
-		return l.Linear(m.down, l.Act(l.Linear(m.up, x, m.inner, m.spec), m.fn), x.Axis, m.spec)
+	return l.Linear(m.down, m.widen(l, x), x.Axis, m.spec)
+}
+
+func (m mlp) widen(l *graph.Builder, x *graph.Node) *graph.Node {
+	switch m.gate {
+	case "":
+		return l.Act(l.Linear(m.up, x, m.inner, m.spec), m.fn)
+	case m.up:
+		halves := l.Fused(m.up, x, 1, m.spec, m.inner, m.inner)
+		return l.Gate(halves[0], halves[1], m.fn)
 	}
-	gate, up := l.Linear(m.gate, x, m.inner, m.spec), l.Linear(m.up, x, m.inner, m.spec)
-	return l.Linear(m.down, l.Gate(gate, up, m.fn), x.Axis, m.spec)
+	return l.Gate(l.Linear(m.gate, x, m.inner, m.spec), l.Linear(m.up, x, m.inner, m.spec), m.fn)
+}
+
+// gatedMLP has the usual names within a scope.
+func gatedMLP(scope string, inner *graph.Axis, fn graph.Activation) mlp {
+	return mlp{gate: scope + ".gate_proj", up: scope + ".up_proj", down: scope + ".down_proj", inner: inner, fn: fn}
+}
+
+func (c *Config) headSize(key string, fallback int) int {
+	return c.whole(key, fallback, 1, graph.MaxHeadSize)
 }
 
 func layerNorm(eps float64) graph.NormSpec {

@@ -15,7 +15,13 @@ func mixtral(c *Config, g *graph.Builder) *graph.Node {
 		scope:   "block_sparse_moe",
 		names:   graph.Expert{Gate: "w1", Up: "w3", Down: "w2"},
 		experts: graph.Experts{Inner: m.dense.inner, Fn: m.dense.fn, Renormalize: true},
-	}.read(c, g, m.layers, sized{countKey, c.Size(countKey, 8)}, 2)
-	m.feedForward = func(_ int, l *graph.Builder, x *graph.Node) *graph.Node { return sparse.apply(l, x) }
+	}.read(c, g, m.layers, c.sized(countKey, 8), perToken(2))
+	m.feedForward = func(_ int, l *graph.Builder, x *graph.Node) *graph.Node {
+		mixed := sparse.apply(l, x)
+		// transformers 5 has another name for the block.
+		l.Alias("block_sparse_moe.gate", "mlp.gate")
+		l.StackExperts(mixed, "mlp.experts.gate_up_proj", "mlp.experts.down_proj")
+		return mixed
+	}
 	return m.build(c, g)
 }

@@ -24,9 +24,12 @@ type Family func(c *Config, g *graph.Builder) *graph.Node
 var (
 	familiesMu sync.RWMutex
 	families   = map[string]Family{}
+	// provided has the families that a program may have registered itself before cleave had them.
+	provided = map[string]Family{}
 )
 
-// Register adds the family of the configs with this model_type. It panics if there is one already.
+// Register adds the family of the configs with this model_type. It panics if there is one already, unless
+// that is one of the built-in families that docs/models.md marks as replaceable.
 func Register(modelType string, family Family) {
 	familiesMu.Lock()
 	defer familiesMu.Unlock()
@@ -39,17 +42,27 @@ func Register(modelType string, family Family) {
 	families[modelType] = family
 }
 
+// provide adds a built-in family that gives way to a program's own.
+func provide(family Family, modelTypes ...string) {
+	for _, modelType := range modelTypes {
+		provided[modelType] = family
+	}
+}
+
 // Families returns the registered model types, sorted.
 func Families() []string {
 	familiesMu.RLock()
 	defer familiesMu.RUnlock()
-	return slices.Sorted(maps.Keys(families))
+	return slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Collect(maps.Keys(families)), maps.Keys(provided)))))
 }
 
 func lookup(modelType string) Family {
 	familiesMu.RLock()
 	defer familiesMu.RUnlock()
-	return families[modelType]
+	if family := families[modelType]; family != nil {
+		return family
+	}
+	return provided[modelType]
 }
 
 // Build returns the graph that a config.json describes. Tensors are the names in the checkpoint,
@@ -63,18 +76,14 @@ func Build(configJSON []byte, tensors []string) (*graph.Graph, error) {
 	if !ok {
 		return nil, fmt.Errorf("the config is %s, want an object", describe(parsed))
 	}
-	c := &Config{values: values, source: &source{tensors: tensors}}
+	c := &Config{values: values, source: &source{tensors: tensors, body: "model", head: "lm_head"}}
 	c.require("model_type")
 	family := lookup(c.String("model_type", ""))
 	if family == nil {
 		c.Refuse("model_type", "known: "+strings.Join(Families(), ", "))
 		return nil, c.err
 	}
-	// transformers applies these to every family.
-	if !c.Bool("is_causal", true) {
-		c.Refuse("is_causal", "attention is always causal")
-	}
-	c.refuseIfSet("per_layer_config", "pruned_heads")
+	c.refuseCommonOptions()
 	if file := c.String("transformers_weights", "model.safetensors"); strings.TrimSuffix(file, ".index.json") != "model.safetensors" {
 		c.Refuse("transformers_weights", "name the file model.safetensors, and remove the key")
 	}
@@ -85,4 +94,14 @@ func Build(configJSON []byte, tensors []string) (*graph.Graph, error) {
 		return nil, c.err
 	}
 	return g.Finish(logits)
+}
+
+// refuseCommonOptions refuses what transformers applies to every family.
+func (c *Config) refuseCommonOptions() {
+	if !c.Bool("is_causal", true) {
+		c.Refuse("is_causal", "attention is always causal")
+	}
+	if c.refuseIfSet("pruned_heads"); c.String("model_type", "") != gemma4Text {
+		c.refuseIfSet("per_layer_config")
+	}
 }

@@ -18,9 +18,6 @@ func phi3(c *Config, g *graph.Builder) *graph.Node {
 	m.project = func(attn *graph.Builder, x *graph.Node) (q, k, v *graph.Node) {
 		return m.fusedQKV(attn, "qkv_proj", x, 1, unbiased)
 	}
-	m.feedForward = func(_ int, l *graph.Builder, x *graph.Node) *graph.Node {
-		halves := l.Fused("mlp.gate_up_proj", x, 1, unbiased, m.dense.inner, m.dense.inner)
-		return l.Linear("mlp.down_proj", l.Gate(halves[0], halves[1], m.dense.fn), m.hidden, unbiased)
-	}
+	m.dense.gate, m.dense.up = "mlp.gate_up_proj", "mlp.gate_up_proj"
 	return m.build(c, g)
 }

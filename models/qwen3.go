@@ -2,7 +2,18 @@ package models
 
 import "github.com/cleave/cleave/models/graph"
 
-func init() { Register("qwen3", qwen3) }
+func init() {
+	Register("qwen3", qwen3)
+	provide(qwen3VL, "qwen3_vl_text")
+}
+
+// qwen3VL has three position axes, which on text are equal.
+func qwen3VL(c *Config, g *graph.Builder) *graph.Node {
+	c.preset("max_position_embeddings", 128000.0)
+	c.preset("rope_theta", 500000.0)
+	c.refuseIfSet("use_sliding_window")
+	return qwen3(c, g)
+}
 
 func qwen3(c *Config, g *graph.Builder) *graph.Node {
 	m := readLlamaLike(c, g, llamaDefaults{
@@ -10,7 +21,7 @@ func qwen3(c *Config, g *graph.Builder) *graph.Node {
 		positions: 32768, eps: 1e-6,
 	})
 	m.readAttentionBias(c)
-	m.headNorms = true
+	m.normalizeHeads()
 	m.window = qwenWindows(c, m.layers)
 	return m.build(c, g)
 }

@@ -36,13 +36,31 @@ func (c *Config) rotary(headSize, positions int, theta float64) rotary {
 	if c.isSet("rope_scaling") {
 		params = c.object("rope_scaling")
 	}
-	params.refuseIfSet("full_attention", "sliding_attention")
 	return rotary{
 		config: c, params: params, headSize: headSize, positions: positions,
 		theta:   c.positive("rope_theta", theta),
 		share:   c.fraction("partial_rotary_factor", 1),
 		trained: c.Size("original_max_position_embeddings", 0),
 	}
+}
+
+// ofKind returns the embedding of one kind of layer, in a family whose rope_parameters are nested by kind.
+// Older configs have a rope_scaling, which is for full layers alone.
+func (r rotary) ofKind(kind string, theta float64) rotary {
+	nested := r.config.object("rope_parameters")
+	if nested.Has("rope_type") || nested.Has("rope_theta") {
+		r.config.invalid("rope_parameters", "an object for each kind of layer")
+	}
+	r.params, r.theta = nested.object(kind), theta
+	if scaling := r.config.object("rope_scaling"); kind == fullAttention && len(scaling.values) > 0 {
+		for key, value := range r.params.values {
+			if key != "rope_type" || !scaling.Has("type") {
+				scaling.preset(key, value)
+			}
+		}
+		r.params = scaling
+	}
+	return r
 }
 
 func (c *Config) fraction(key string, fallback float64) float64 {
@@ -63,6 +81,7 @@ func (r rotary) kindKey() string { return r.params.spelling("rope_type", "type")
 
 // build returns the embedding and the longest sequence that it is meant for.
 func (r rotary) build() (graph.Rope, int) {
+	r.params.refuseIfSet(fullAttention, slidingAttention)
 	if r.kind == nil {
 		r.kind = choice(r.params, r.kindKey(), "default", ropeKinds)
 	}

@@ -44,6 +44,16 @@ func plainRope(r rotary) (graph.Rope, float64) {
 	return graph.Rope{Frequencies: frequencies(r.theta, r.turned())}, float64(r.positions)
 }
 
+// proportionalRope pairs features across the whole head, and leaves the slow pairs still.
+func proportionalRope(r rotary) (graph.Rope, float64) {
+	rope := graph.Rope{Frequencies: frequencies(r.theta, r.headSize)}
+	clear(rope.Frequencies[r.turned()/2:])
+	for i := range rope.Frequencies {
+		rope.Frequencies[i] /= float32(r.params.positive("factor", 1))
+	}
+	return rope, float64(r.positions)
+}
+
 // linearRope slows every frequency. Its configs often keep the unscaled max_position_embeddings.
 func linearRope(r rotary) (graph.Rope, float64) {
 	r.params.require("factor")
@@ -110,12 +120,13 @@ func yarnRamp(r rotary) (start, end float64) {
 	return start, end
 }
 
+func yarnSharpening(factor, weight float64) float64 { return 0.1*weight*math.Log(max(factor, 1)) + 1 }
+
 func yarnScale(params *Config, factor float64) float64 {
-	scale := func(weight float64) float64 { return 0.1*weight*math.Log(max(factor, 1)) + 1 }
 	if params.isSet("mscale") && params.isSet("mscale_all_dim") {
-		return scale(params.positive("mscale", 1)) / scale(params.positive("mscale_all_dim", 1))
+		return yarnSharpening(factor, params.positive("mscale", 1)) / yarnSharpening(factor, params.positive("mscale_all_dim", 1))
 	}
-	return scale(1)
+	return yarnSharpening(factor, 1)
 }
 
 // longRope slows each frequency by its own factor, from one list for sequences within the trained

@@ -1,8 +1,8 @@
 package models
 
 import (
-	"fmt"
 	"math"
+	"slices"
 )
 
 // slidingWindow returns the number of keys that a token sees, or 0 for all of them.
@@ -13,27 +13,23 @@ func slidingWindow(c *Config, fallback int) int {
 	return c.Size("sliding_window", fallback)
 }
 
-func everyLayer(window int) func(layer int) int { return func(int) int { return window } }
+func everyLayer[T any](value T) func(layer int) T { return func(int) T { return value } }
 
 // windowsByLayer gives the window to the layers that layer_types marks, or without that list to
 // the layers from `first` on.
 func windowsByLayer(c *Config, layers, window, first int) func(layer int) int {
-	want := fmt.Sprintf("a list of %d names, one for each layer", layers)
-	kinds := list[string](c, "layer_types", want)
-	if c.Has("layer_types") && len(kinds) != layers {
-		c.invalid("layer_types", want)
-		kinds = nil
-	}
-	for _, kind := range kinds {
-		switch {
-		case kind != "full_attention" && kind != "sliding_attention":
-			c.failf("layer_types: %s is %w", describe(kind), ErrUnsupported)
-		case kind == "sliding_attention" && window == 0:
-			c.failf("layer_types has sliding_attention, but sliding_window is off")
-		}
+	return windowsOf(c, window, layerKinds(c, "layer_types", layers, func(layer int) string {
+		return kindIf(window > 0 && layer >= first, slidingAttention, fullAttention)
+	}, fullAttention, slidingAttention))
+}
+
+// windowsOf gives the window to the layers of its kind.
+func windowsOf(c *Config, window int, kinds []string) func(layer int) int {
+	if window == 0 && slices.Contains(kinds, slidingAttention) {
+		c.failf("layer_types has sliding_attention, but sliding_window is off")
 	}
 	return func(layer int) int {
-		if kinds == nil && layer >= first || kinds != nil && kinds[layer] == "sliding_attention" {
+		if kinds[layer] == slidingAttention {
 			return window
 		}
 		return 0

@@ -45,6 +45,7 @@ func newPlanCommand() *cobra.Command {
 		}
 		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 		printRanks(table, plan)
+		fmt.Fprintf(table, "\nThe model has %d parameters.\n", plan.Parameters)
 		if len(plan.Ranks) > 1 {
 			fmt.Fprintf(table, "\nEvery rank holds a copy of %s of the weights.\n", byteCount(plan.CopiedBytes))
 		}
@@ -69,10 +70,14 @@ func span(r [2]int) string {
 }
 
 func printRanks(table io.Writer, plan cleave.Plan) {
-	fmt.Fprintf(table, "Rank\tQuery heads\tKV heads\tWeights (%s)\tKV cache a token\tCPUs\n", plan.DType)
+	fmt.Fprintf(table, "Rank\tQuery heads\tKV heads\tWeights (%s)\tKV cache a token\tCache a sequence\tCPUs\n", plan.DType)
 	for rank, held := range plan.Ranks {
-		fmt.Fprintf(table, "%d\t%s\t%s\t%s\t%s\t%s\n", rank, span(held.QueryHeads), span(held.KVHeads),
-			byteCount(held.WeightBytes), byteCount(held.KVBytesPerToken), topology.FormatList(held.CPUs))
+		whole := byteCount(held.CacheBytes)
+		if held.CacheBytes == 0 && held.KVBytesPerToken > 0 {
+			whole = "no limit"
+		}
+		fmt.Fprintf(table, "%d\t%s\t%s\t%s\t%s\t%s\t%s\n", rank, span(held.QueryHeads), span(held.KVHeads),
+			byteCount(held.WeightBytes), byteCount(held.KVBytesPerToken), whole, topology.FormatList(held.CPUs))
 	}
 }
 

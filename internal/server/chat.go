@@ -92,7 +92,7 @@ func readContent(f *fields) string {
 		f.within(fmt.Sprintf("content[%d]", i), parts[i], func(part *fields) {
 			var kind string
 			part.read("type", &kind, "a string")
-			part.require(kind == "text", "type", fmt.Sprintf("text; %.40q is not supported", kind))
+			part.require(kind == "text", "type", fmt.Sprintf("text; %.40q is not supported, as cleave runs only the language model", kind))
 			part.require(part.read("text", &lines[i], "a string"), "text", "a string")
 		})
 	}

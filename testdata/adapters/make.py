@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
 HERE = Path(__file__).parent
 MODELS = HERE / "../conformance/models"
@@ -25,14 +25,26 @@ CASES: dict[str, dict[str, Any]] = {
     "bloom": {"target_modules": ["query_key_value", "dense", "lm_head"]},
     "phi3": {"target_modules": ["qkv_proj", "gate_up_proj"], "layers_to_transform": [1]},
 }
+RECENT_CASES: dict[str, dict[str, Any]] = {
+    "deepseek-v3": {"target_modules": ["q_a_proj", "q_b_proj", "kv_a_proj_with_mqa", "kv_b_proj"]},
+    "qwen3_5": {"target_modules": r".*language_model.*(in_proj_\w+|out_proj|q_proj)"},
+    "gemma3": {"target_modules": ["q_proj", "v_proj"]},  # the vision tower has such layers too
+    "nemotron-h": {"target_modules": ["in_proj", "k_proj"]},
+}
+
+
+def folder_of(name: str) -> Path:
+    return MODELS.with_name("recent") / name if name in RECENT_CASES else MODELS / name
 
 
 def load(folder: Path) -> Any:
-    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+    multimodal = "text_config" in json.loads((folder / "config.json").read_text())
+    auto: Any = AutoModelForImageTextToText if multimodal else AutoModelForCausalLM
+    return auto.from_pretrained(folder, dtype=torch.float32).eval()
 
 
 def write_answers(name: str, model: Any) -> None:
-    ids = json.loads((MODELS / name / "expected.json").read_text())["ids"]
+    ids = json.loads((folder_of(name) / "expected.json").read_text())["ids"]
     with torch.no_grad():
         logprobs = model(torch.tensor([ids])).logits[0, :-1].log_softmax(-1)[range(len(ids) - 1), ids[1:]]
     answers = {"ids": ids, "logprobs": [round(x, 5) for x in logprobs.tolist()]}
@@ -40,7 +52,7 @@ def write_answers(name: str, model: Any) -> None:
 
 
 def make(name: str, settings: dict[str, Any]) -> None:
-    model = get_peft_model(load(MODELS / name), LoraConfig(r=3, lora_alpha=4, **settings))
+    model = get_peft_model(load(folder_of(name)), LoraConfig(r=3, lora_alpha=4, **settings))
     for key, parameter in model.named_parameters():
         if "lora_B" in key:
             parameter.data.normal_(std=0.05)
@@ -49,7 +61,7 @@ def make(name: str, settings: dict[str, Any]) -> None:
     model.peft_config["default"].base_model_name_or_path = name
     model.save_pretrained(HERE / name, safe_serialization=name != "phi3", save_embedding_layers=False)
     (HERE / name / "README.md").unlink()
-    write_answers(name, PeftModel.from_pretrained(load(MODELS / name), HERE / name).eval())
+    write_answers(name, PeftModel.from_pretrained(load(folder_of(name)), HERE / name).eval())
 
 
 def make_for_experts(name: str) -> None:
@@ -76,3 +88,5 @@ if __name__ == "__main__":
     for case, case_settings in CASES.items():
         make(case, case_settings)
     make_for_experts("mixtral")
+    for case, case_settings in RECENT_CASES.items():
+        make(case, case_settings)

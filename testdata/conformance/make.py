@@ -16,6 +16,7 @@ import fnmatch
 import json
 import tempfile
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -186,8 +187,8 @@ def make(name: str, case: Config, out: Path, seed: int) -> None:
     print(name, result["max_rms_error"])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def main(write: Callable[[str, Config, Path, int], None]) -> None:
+    parser = argparse.ArgumentParser(description="Write conformance cases.")
     parser.add_argument("cases", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--only", default="*", help="comma-separated globs of case names")
@@ -198,8 +199,8 @@ def main() -> None:
     torch.set_grad_enabled(False)
     for name, case in json.loads(args.cases.read_text()).items():
         if any(fnmatch.fnmatch(name, glob) for glob in args.only.split(",")):
-            make(name, case, args.out, args.seed)
+            write(name, case, args.out, args.seed)
 
 
 if __name__ == "__main__":
-    main()
+    main(make)

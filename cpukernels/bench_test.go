@@ -43,3 +43,28 @@ func BenchmarkMatMul(b *testing.B) {
 		}
 	}
 }
+
+// BenchmarkRecurrence is one DeltaNet layer of Qwen3.5-35B-A3B.
+func BenchmarkRecurrence(b *testing.B) {
+	const tokens = 256
+	random, c := rand.New(rand.NewPCG(1, 1)), ck.Recurrence{Heads: 32, Group: 2, KeySize: 128, ValueSize: 128}
+	rows := func(width int) ck.Rows {
+		x := normalRows(b, random, tokens, width+16)
+		return ck.Rows{Data: x.Data, Width: width, Stride: x.Stride}
+	}
+	pool, err := ck.New(ck.Options{Threads: 1})
+	if err != nil {
+		b.Fatal(err)
+	}
+	defer pool.Close()
+	r, byHead := pool.NewRoutine(false), make([]float32, c.Heads)
+	defer r.Close()
+	r.Recur(rows(4096), rows(2048), rows(2048), rows(4096), ck.Gates{Steps: rows(32), Betas: rows(32), LogRates: byHead, StepBiases: byHead}, c, 0, 0)
+	cache := ck.Cache{Memory: newArena(b, int64(2*c.PageBytes())).Bytes(2 * c.PageBytes()), PageBytes: c.PageBytes(), Pages: []int32{-1, -1, 0, 1}}
+	for b.Loop() {
+		if err := r.Run(&ck.Step{Tokens: tokens, Spans: []ck.Span{{Count: tokens}}, Caches: []ck.Cache{cache}}, new(ck.Cost)); err != nil {
+			b.Fatal(err)
+		}
+	}
+	b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*tokens), "ns/token")
+}

@@ -132,7 +132,7 @@ typedef struct {
 	float decay, recall, gain, reading;
 } ck_gates;
 
-// Some tokens' pass over one strip of a state, which is [key_size][CK_STATE_STRIP]. Strides count floats.
+// Some tokens' pass over some strips of a state, each of which is [key_size][CK_STATE_STRIP]. Strides count floats.
 typedef struct {
 	const float *query, *key, *value;
 	float *y;

@@ -108,26 +108,23 @@ static void recur_task(const ck_phase *phase, ck_thread *self, int index, int fr
 	const ck_span *span = &self->step->spans[index / r->heads];
 	const int head = index % r->heads, first = ck_cut(from, strips_of(r)), end = ck_cut(to, strips_of(r));
 	if (first == end) return;
-	const int key_at = (r->in_group + head) / r->group * r->key_size;
-	const size_t head_at = (size_t)head * strips_of(r) * strip_floats(r);
+	const int key_at = (r->in_group + head) / r->group * r->key_size, value_at = head * r->value_size + first * CK_STATE_STRIP;
+	const int columns = ck_min(end * CK_STATE_STRIP, r->value_size) - first * CK_STATE_STRIP;
+	const size_t part_at = ((size_t)head * strips_of(r) + first) * strip_floats(r);
 	const float rate = expf(r->log_rates[head]), *before = state_at(self->step, r->place, span, span->position - 1);
-	before = before ? before + head_at : memset(self->scratch, 0, end * strip_floats(r) * sizeof(float));
+	before = before ? before + part_at : memset(self->scratch, 0, (end - first) * strip_floats(r) * sizeof(float));
 	for (int done = 0, tokens; done < span->count; done += tokens) {
 		const int position = span->position + done, row = span->row + done;
 		tokens = ck_min(span->count - done, CK_PANEL - position % CK_PANEL);
 		ck_gates gates[CK_PANEL];
 		for (int i = 0; i < tokens; i++) gates[i] = gates_of(r, self, row + i, head, rate, key_at);
 		float *after = state_at(self->step, r->place, span, position);
-		after = after && !self->step->rehearsal ? after + head_at : (float *)self->scratch;
-		for (int strip = first; strip < end; strip++) {
-			const int column = strip * CK_STATE_STRIP, at = head * r->value_size + column;
-			r->k->scan(&(ck_scan){
-				ck_row(r->queries, self, row) + key_at, ck_row(r->keys, self, row) + key_at, ck_row(r->values, self, row) + at, ck_row(r->y, self, row) + at,
-				r->queries.stride, r->keys.stride, r->values.stride, r->y.stride,
-				gates, before + strip * strip_floats(r), after + strip * strip_floats(r),
-				tokens, r->key_size, ck_min(CK_STATE_STRIP, r->value_size - column), r->betas.data != NULL, r->skips ? r->skips[head] : 0,
-			});
-		}
+		after = after && !self->step->rehearsal ? after + part_at : (float *)self->scratch;
+		r->k->scan(&(ck_scan){
+			ck_row(r->queries, self, row) + key_at, ck_row(r->keys, self, row) + key_at, ck_row(r->values, self, row) + value_at, ck_row(r->y, self, row) + value_at,
+			r->queries.stride, r->keys.stride, r->values.stride, r->y.stride, gates, before, after,
+			tokens, r->key_size, columns, r->betas.data != NULL, r->skips ? r->skips[head] : 0,
+		});
 		before = after;
 	}
 }

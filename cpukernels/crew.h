@@ -18,7 +18,7 @@ typedef struct {
 typedef struct {
 	// Counts the tasks taken of the thread's share: from its end << 32 | from its start. Meetings
 	// alternate between the two, so that the owner can clear one while the other is in use.
-	_Alignas(CK_APART) _Atomic uint64_t taken[2];
+	_Alignas(CK_APART) _Atomic uint64_t taken[2][CK_DEALS];
 	_Alignas(CK_APART) ck_thread self;
 	uint32_t meetings;
 	pthread_t thread;

@@ -61,7 +61,8 @@ static int arrive(ck_worker *w) {
 // Returns whether the walk goes on, which all threads are told alike.
 static int meet(ck_worker *w, int whom) {
 	ck_pool *pool = w->self.pool;
-	atomic_store_explicit(&w->taken[++w->meetings % 2], 0, memory_order_relaxed);
+	w->meetings++;
+	for (int deal = 0; deal < CK_DEALS; deal++) atomic_store_explicit(&w->taken[w->meetings % 2][deal], 0, memory_order_relaxed);
 	if (arrive(w)) {
 		if (whom == CK_RANKS) ck_meet_ranks(pool);
 		if (pool->interrupted) pool->stopped = 1;
@@ -105,7 +106,7 @@ int ck_run_task(ck_worker *w, const ck_phase *phase, ck_cursor *cursor) {
 		// A lone task is its owner's, who has long begun it.
 		if (cursor->visited == 0 || share->end - share->first > 1) {
 			ck_worker *owner = w - self->index + owner_at(self, cursor->visited);
-			const int index = take(&owner->taken[w->meetings % 2], share, owner != w);
+			const int index = take(&owner->taken[w->meetings % 2][phase->deal], share, owner != w);
 			if (index >= 0) {
 				phase->work->task(phase, self, index, index == share->first ? share->head : 0, index == share->end - 1 ? share->tail : CK_WHOLE);
 				return 1;

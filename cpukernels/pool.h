@@ -79,14 +79,16 @@ typedef void ck_piece_fn(const void *job, const ck_piece *);
 // Who has to arrive before a phase begins.
 enum { CK_NOBODY, CK_THREADS, CK_RANKS };
 
-// Between two meetings, only one phase may have shares.
+// Between two meetings, only so many phases may have shares, and each has its own `deal` below that.
+enum { CK_DEALS = 2 };
+
 struct ck_phase {
 	const ck_work *work;
 	const void *job;
 	// For work on rows: the kernel, and the shape of a token's rows.
 	ck_piece_fn *piece;
 	int per_token, width;
-	int meeting, tag;
+	int meeting, deal, tag;
 };
 
 // Work on rows. ck_by_rows deals them out, ck_by_slices gives each thread the same pieces of any rows

@@ -54,15 +54,15 @@ static int64_t place_of(const ck_product *p, const ck_thread *self, int64_t cost
 
 static void share_panels(const ck_phase *phase, const ck_thread *self, int owner, ck_share *share) {
 	const ck_product *p = phase->job;
-	int64_t cost = 0;
-	int panels = 0, rows = 0;
+	int64_t cost = 0, dearest = 0;
+	int rows = 0;
 	parts it;
 	EACH_PART(it, p, self) {
-		panels += panels_of(&it.part->m), rows = ck_max(rows, it.run->count);
+		dearest = dearest > panel_cost(&it) ? dearest : panel_cost(&it), rows = ck_max(rows, it.run->count);
 		cost += panels_of(&it.part->m) * panel_cost(&it) * CK_WHOLE;
 	}
 	// A strip takes half as long to read as its whole panel, so it pays only where a thread gets no second.
-	const int in_strips = rows == 1 && STRIPS * panels <= self->count;
+	const int in_strips = rows == 1 && STRIPS * cost <= dearest * CK_WHOLE * self->count;
 	const int grain = rows >= LEAST_ROWS_TO_CUT ? 1 : in_strips ? CK_WHOLE / STRIPS : CK_WHOLE;
 	const int64_t from = place_of(p, self, cost * owner / self->count), to = place_of(p, self, cost * (owner + 1) / self->count);
 	*share = ck_share_between((from + grain / 2) / grain * grain, (to + grain / 2) / grain * grain);

@@ -111,7 +111,7 @@ static double meet(ck_pool *pool, int64_t bytes, int with_ranks) {
 		longest = fmax(longest, ns);
 		pool->clock.busy_ns += ns / p->threads;
 		p->players[i].ns = 0;
-		p->workers[i].taken[0] = 0;
+		for (int deal = 0; deal < CK_DEALS; deal++) p->workers[i].taken[0][deal] = 0;
 	}
 	if (!p->rehearsing) pool->clock.ns += longest + MEETING_NS;
 	if (with_ranks) ck_meet_projected_ranks(pool);

@@ -12,9 +12,9 @@ import (
 type schedule struct {
 	lone   bool
 	phases []C.ck_phase
-	// pending has the accesses since the last meeting, and dealt is set if a phase since then had shares.
+	// pending has the accesses since the last meeting, and deals counts the phases since then that had shares.
 	pending []access
-	dealt   bool
+	deals   C.int
 	// fence is the meeting that the next phase needs whatever it touches.
 	fence C.int
 	// copied is the memory that has a copy of its value for each thread.
@@ -144,11 +144,14 @@ func add[Job any](p *phase, job Job) {
 	p.c.job = unsafe.Pointer(keep(p.Routine, job))
 	hasShares := p.c.work.share != nil
 	conflict := slices.ContainsFunc(p.accesses, func(a access) bool { return slices.ContainsFunc(p.pending, a.conflicts) })
-	if p.c.meeting = p.fence; conflict || hasShares && p.dealt {
+	// With several tokens, such phases hand over through scratch memory and the cache, which no access shows.
+	crowded := p.deals == C.CK_DEALS || p.deals > 0 && !p.lone
+	if p.c.meeting = p.fence; conflict || hasShares && crowded {
 		p.c.meeting = max(p.fence, C.CK_THREADS)
 	}
 	if p.c.meeting != C.CK_NOBODY {
-		p.pending, p.dealt, p.fence = nil, false, C.CK_NOBODY
+		p.pending, p.deals, p.fence = nil, 0, C.CK_NOBODY
 	}
-	p.phases, p.pending, p.dealt = append(p.phases, p.c), append(p.pending, p.accesses...), p.dealt || hasShares
+	p.c.deal, p.deals = p.deals, p.deals+flag(hasShares)
+	p.phases, p.pending = append(p.phases, p.c), append(p.pending, p.accesses...)
 }

@@ -162,7 +162,7 @@ func TestConformanceOfEveryKernelSet(t *testing.T) {
 	}
 }
 
-// TestRealModels downloads about 1 GB, so it runs only on request.
+// TestRealModels downloads about 2 GB, so it runs only on request.
 func TestRealModels(t *testing.T) {
 	if os.Getenv("CLEAVE_TEST_REAL_MODELS") == "" {
 		t.Skip("set CLEAVE_TEST_REAL_MODELS=1 to download real models")

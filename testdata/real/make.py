@@ -11,7 +11,12 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
-MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2", "EleutherAI/pythia-70m"]
+MODELS = [
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "openai-community/gpt2",
+    "EleutherAI/pythia-70m",
+    "ibm-granite/granite-4.0-350m",
+]
 PROMPTS = ["Once upon a time", "def fibonacci(n):\n    ", "Naïve café owners in 東京 said: “In 2024, we"]
 NEW_TOKENS = 32
 

@@ -8,6 +8,7 @@ gives the same answer again from the written files, decoding with its cache.
 """
 
 import copy
+import itertools
 import json
 import re
 import zlib
@@ -111,8 +112,9 @@ def second_route(model: Model, want: Config) -> float:
         return float((logprobs(model, ids) - torch.tensor(want["logprobs"])).abs().max())
     assert search(model, prompt, 1, cache=True) == want["greedy"], "greedy differs"
     assert search(model, prompt, 4, cache=True) == want["beam4"], "beams differ"
-    stepped, past = [], {}
-    for token, following in zip(ids, ids[1:]):
+    stepped = []
+    past: dict[str, Any] = {}
+    for token, following in itertools.pairwise(ids):
         step = model(input_ids=token.view(1, 1), use_cache=True, **past)
         key = "cache" if "cache" in step else "past_key_values"
         past = {key: step[key]}

@@ -11,8 +11,9 @@ import (
 func Minifloats(random *rand.Rand, format cpukernels.Format, rows, columns, group int) (cpukernels.Source, []float32) {
 	source, weights := cpukernels.Source{Format: format, Rows: rows, RowStride: columns, ColumnStride: 1}, make([]float32, rows*columns)
 	for i := range weights {
-		code, value, scale := uint8(random.IntN(16)), 0.0, math.Ldexp(1, -3-random.IntN(4))
-		if value = []float64{0, 0.5, 1, 1.5, 2, 3, 4, 6}[code&7] * float64(1-int(code>>3)*2); format == cpukernels.FP8 {
+		code, scale := uint8(random.IntN(16)), math.Ldexp(1, -3-random.IntN(4))
+		value := []float64{0, 0.5, 1, 1.5, 2, 3, 4, 6}[code&7] * float64(1-int(code>>3)*2)
+		if format == cpukernels.FP8 {
 			size, negative := random.IntN(127), random.IntN(2)
 			if code, value = uint8(size+negative<<7), float64(size)/512; size >= 8 {
 				value = math.Ldexp(1+float64(size&7)/8, size>>3-7)

@@ -74,7 +74,7 @@ func lead(ctx context.Context, model string, options Options, precision weights.
 	if err != nil {
 		return nil, err
 	}
-	_, err = repo.Describe(ctx, precision) // before any large download
+	described, err := options.describe(ctx, repo, precision) // before any large download
 	if err == nil && options.Adapter != "" {
 		err = rank.CheckAdapter(options.Adapter)
 	}
@@ -97,27 +97,32 @@ func lead(ctx context.Context, model string, options Options, precision weights.
 	if m.generation, err = repo.ReadGeneration(ctx); err != nil {
 		return nil, err
 	}
-	if !options.RandomWeights {
-		if err := repo.FetchWeights(ctx); err != nil {
-			return nil, err
-		}
+	draft, draftRows, err := options.openDraft(ctx)
+	if draft != nil && draft.Dir() != repo.Dir() {
+		err = m.checkDraft(ctx, draft, described.Graph.Logits().Axis.Width(), draftRows)
+	}
+	if err == nil {
+		err = options.fetchWeights(ctx, repo, draft)
+	}
+	if err != nil {
+		return nil, err
 	}
 
 	var parsing sync.WaitGroup
 	defer parsing.Wait()
 	parsing.Go(func() { _, _ = m.codec() }) // the result is kept for the first request
-	m.engine, err = engine.Start(func() (engine.Runner, engine.Limits, error) {
-		leader, err := rank.Start(ctx, options.forRanks(repo.Dir(), precision, job))
+	m.engine, err = engine.Start(options.speculation(), func() (engine.Runner, engine.Limits, error) {
+		leader, err := rank.Start(ctx, options.forRanks(repo, draft, precision, job))
 		if err != nil {
 			return nil, engine.Limits{}, err
 		}
 		info := leader.Info
 		m.leader, m.job = leader, leader.Context()
 		m.info = Info{
-			Context: options.context(info.Graph.Context), Vocabulary: info.Graph.Logits().Axis.Width(),
+			Context: options.context(info.Limits.Model.Context), Vocabulary: info.Limits.Model.Vocabulary,
 			DType: info.DType, Kernels: info.Kernels, Device: options.device(), Ranks: len(info.Places), Threads: info.Places[0].Threads,
 		}
-		return leader, engine.Limits{Step: info.Step, Cache: info.Cache}, nil
+		return leader, info.Limits, nil
 	})
 	if err != nil {
 		return nil, err

@@ -24,6 +24,8 @@ type Completion struct {
 	PromptTopLogprobs [][]TokenLogprob `json:"prompt_top_logprobs,omitempty"`
 	// Text leaves special tokens out. It is empty for a model without a tokenizer.
 	Text string `json:"text"`
+	// Steps counts the passes of the model that gave IDs. With speculation, one may give several.
+	Steps int `json:"steps"`
 	// FinishReason is "stop" or "length"; from Stream it is empty but on the last piece.
 	FinishReason string `json:"finish_reason"`
 }
@@ -45,7 +47,7 @@ func (m *Model) Generate(ctx context.Context, prompt Prompt, decoding Decoding) 
 		if all.PromptIDs == nil {
 			all.PromptIDs, all.PromptLogprobs, all.PromptTopLogprobs = piece.PromptIDs, piece.PromptLogprobs, piece.PromptTopLogprobs
 		}
-		all.FinishReason = piece.FinishReason
+		all.Steps, all.FinishReason = all.Steps+piece.Steps, piece.FinishReason
 		all.IDs, all.Logprobs = append(all.IDs, piece.IDs...), append(all.Logprobs, piece.Logprobs...)
 		all.TopLogprobs = append(all.TopLogprobs, piece.TopLogprobs...)
 		whole.WriteString(piece.Text)
@@ -78,7 +80,7 @@ func (m *Model) Stream(ctx context.Context, prompt Prompt, decoding Decoding) it
 			piece := Completion{
 				PromptIDs: request.Prompt, PromptLogprobs: output.Prompt.Logprobs, PromptTopLogprobs: tokenLogprobs(output.Prompt.Top),
 				IDs: output.IDs, Logprobs: output.Logprobs, TopLogprobs: tokenLogprobs(output.Top),
-				Text: reply.Push(output.IDs, output.Finish != ""), FinishReason: output.Finish,
+				Text: reply.Push(output.IDs, output.Finish != ""), Steps: output.Steps, FinishReason: output.Finish,
 			}
 			if !yield(piece, nil) {
 				return

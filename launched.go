@@ -41,15 +41,19 @@ func follow(ctx, fetching context.Context, model string, options Options, precis
 	options.Progress, options.Warn = nil, nil
 	repo, err := options.repository(fetching, model)
 	if err == nil {
-		_, err = repo.Describe(fetching, precision)
-	}
-	if err == nil && !options.RandomWeights {
-		err = repo.FetchWeights(fetching)
+		_, err = options.describe(fetching, repo, precision)
 	}
 	if err != nil {
 		return err
 	}
-	return job.Follow(ctx, options.forRanks(repo.Dir(), precision, job))
+	draft, _, err := options.openDraft(fetching)
+	if err == nil {
+		err = options.fetchWeights(fetching, repo, draft)
+	}
+	if err != nil {
+		return err
+	}
+	return job.Follow(ctx, options.forRanks(repo, draft, precision, job))
 }
 
 // Done is closed when the model can run no more requests: it has been closed, or a rank has been

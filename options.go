@@ -22,6 +22,13 @@ type Options struct {
 	ChatTemplate string
 	// Adapter is the folder of a PEFT LoRA adapter to start with, as from Model.LoadAdapter.
 	Adapter string
+	// Speculate says where guessed tokens come from, of which a step then checks several at once: "auto" (the
+	// default), "off", "lookup", "draft" or "mtp". "auto" guesses only where that pays. No result changes.
+	Speculate string
+	// DraftModel is the folder or Hub id of a smaller model with the same vocabulary, for "auto" or "draft".
+	DraftModel string
+	// DraftDType is that of the draft model or of the layer for multi-token prediction: by default "int8".
+	DraftDType string
 	// Ranks is the number of parts that the model is cut into: by default one for each NUMA node.
 	// Under a launcher it is 0 or the size of the job.
 	Ranks int
@@ -83,6 +90,8 @@ func (o Options) check() (weights.Precision, error) {
 		err = fmt.Errorf("%w: comm %q: want auto, shm or oneccl", ErrInvalidOption, o.Comm)
 	case o.Timeout != 0 && o.Timeout < time.Second:
 		err = fmt.Errorf("%w: a timeout of %v: want a second or more", ErrInvalidOption, o.Timeout)
+	default:
+		err = o.checkSpeculation()
 	}
 	return precision, err
 }
@@ -91,15 +100,21 @@ func (o Options) device() string { return cmp.Or(o.Device, rank.DeviceCPU) }
 
 func (o Options) timeout() time.Duration { return cmp.Or(o.Timeout, DefaultTimeout) }
 
-func (o Options) forRanks(dir string, precision weights.Precision, job *rank.Job) rank.Options {
-	return rank.Options{
+// forRanks takes a draft that may be nil.
+func (o Options) forRanks(repo, draft *files.Repository, precision weights.Precision, job *rank.Job) rank.Options {
+	options := rank.Options{
 		Settings: rank.Settings{
-			Dir: dir, RandomWeights: o.RandomWeights, Precision: precision, Deterministic: o.Deterministic,
-			Device: o.device(), Kernels: cmp.Or(o.Kernels, "auto"), Comm: cmp.Or(o.Comm, rank.CommAuto),
+			Dir: repo.Dir(), RandomWeights: o.RandomWeights, Precision: precision, Deterministic: o.Deterministic,
+			Device: o.device(), Kernels: cmp.Or(o.Kernels, "auto"), Comm: cmp.Or(o.Comm, rank.CommAuto), Guesser: o.guesser(),
 		},
 		Hooks: rank.Hooks{Warn: o.warn, Progress: func(done, total int64) { o.progress("loading", done, total) }},
 		Ranks: o.Ranks, Threads: o.Threads, Timeout: o.timeout(), Command: o.RankCommand, Job: job,
 	}
+	options.DraftPrecision, _ = o.draftPrecision() // it has been checked
+	if draft != nil {
+		options.DraftDir = draft.Dir()
+	}
+	return options
 }
 
 // context applies MaxContext to a model's own limit. In both, 0 is none.
@@ -124,4 +139,16 @@ func (o Options) warn(message string) {
 
 func (o Options) repository(ctx context.Context, model string) (*files.Repository, error) {
 	return files.Open(ctx, cmp.Or(model, DefaultModel), o.progress)
+}
+
+// describe reads a model's config, and refuses what these options cannot run.
+func (o Options) describe(ctx context.Context, repo *files.Repository, precision weights.Precision) (*weights.Model, error) {
+	described, err := repo.Describe(ctx, precision)
+	if err != nil {
+		return nil, err
+	}
+	if o.guesser() == rank.MTP && described.Graph.Guesser == nil {
+		return nil, fmt.Errorf("multi-token prediction is %w for %s: its config describes no such layer that cleave knows", ErrUnsupported, repo.Name)
+	}
+	return described, rank.CheckGraph(o.Device, described.Graph)
 }

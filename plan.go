@@ -65,7 +65,7 @@ func PlanModel(ctx context.Context, model string, options Options) (Plan, error)
 	if err != nil {
 		return Plan{}, err
 	}
-	described, err := repo.Describe(ctx, precision)
+	described, err := options.describe(ctx, repo, precision)
 	if err != nil {
 		return Plan{}, err
 	}
@@ -80,7 +80,7 @@ func PlanModel(ctx context.Context, model string, options Options) (Plan, error)
 	}
 	plan := Plan{DType: described.DType(), Collectives: collectives(cuts), CopiedBytes: described.CopiedBytes(cuts), Parameters: described.Parameters()}
 	for r, place := range places {
-		listing, err := code.Lower(described, cuts, r, nil)
+		listing, err := code.Lower(described, cuts, r, code.Options{})
 		if err != nil {
 			return Plan{}, err
 		}

@@ -12,6 +12,8 @@ type Stats struct {
 	Requests, CacheTokens int
 	// ReusedTokens counts the tokens that cached prefixes have saved from being computed.
 	ReusedTokens int64
+	// GuessedTokens counts the guesses that steps have checked, and AcceptedTokens those that stood.
+	GuessedTokens, AcceptedTokens int64
 	// WeightBytes is the memory that matrix products have read, and Operations counts their
 	// multiplications and additions.
 	WeightBytes, Operations int64
@@ -27,6 +29,7 @@ func (m *Model) Stats() Stats {
 	work, load := m.engine.Work(), m.engine.Load()
 	stats := Stats{
 		Requests: load.Requests, CacheTokens: load.CacheTokens, ReusedTokens: load.ReusedTokens,
+		GuessedTokens: load.GuessedTokens, AcceptedTokens: load.AcceptedTokens,
 		WeightBytes: work.WeightBytes, Operations: work.Operations, CacheBytes: work.CacheBytes, Time: map[string]time.Duration{},
 	}
 	for kind, name := range code.KindNames {

@@ -55,7 +55,10 @@ func wholeAxes(g *graph.Graph) map[*graph.Axis]bool {
 		if rule := node.Declare().Rule; rule == graph.Lookup || rule == graph.Mixture || rule == graph.Sum && !heads[node.Axis] {
 			whole[node.Axis] = true
 		} else if rule == graph.Excerpt {
-			whole[node.Axis], whole[node.Inputs[0].Axis] = true, true
+			whole[node.Axis] = true
+			for _, input := range node.Inputs {
+				whole[input.Axis] = true
+			}
 		}
 	}
 	// A narrow layer before the heads costs less to copy than the heads would.

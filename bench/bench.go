@@ -48,6 +48,10 @@ type Result struct {
 	PrefillPeakShare     float64 `json:"prefill_peak_share"`
 	DecodeBandwidthShare float64 `json:"decode_bandwidth_share"`
 
+	// GuessedTokens and AcceptedTokens are the totals of all rounds' speculation.
+	GuessedTokens  int64 `json:"guessed_tokens"`
+	AcceptedTokens int64 `json:"accepted_tokens"`
+
 	// The profiles have each kind of operation's share of rank 0's time.
 	PrefillProfile map[string]float64 `json:"prefill_profile"`
 	DecodeProfile  map[string]float64 `json:"decode_profile"`
@@ -62,12 +66,15 @@ type round struct {
 	peer            peerSpeeds
 }
 
-// Run loads a model and times it.
+// Run loads a model and times it. It measures plain decode unless load has a Speculate or a DraftModel.
 func Run(ctx context.Context, name string, load cleave.Options, o Options) (Result, error) {
 	o.BatchSize, o.Rounds = cmp.Or(o.BatchSize, 1), cmp.Or(o.Rounds, 5)
 	const mostTokens, mostBatch, mostRounds = 1 << 20, 256, 1000
 	if min(o.PromptTokens, o.NewTokens, o.BatchSize, o.Rounds) < 0 || max(o.PromptTokens, o.NewTokens) > mostTokens || o.BatchSize > mostBatch || o.Rounds > mostRounds {
 		return Result{}, fmt.Errorf("%w: a benchmark takes 1 to %d tokens, a batch of 1 to %d, and 1 to %d rounds", cleave.ErrInvalidOption, mostTokens, mostBatch, mostRounds)
+	}
+	if load.Speculate == "" && load.DraftModel == "" {
+		load.Speculate = "off"
 	}
 	if err := o.checkProjection(load); err != nil {
 		return Result{}, err
@@ -172,6 +179,10 @@ func summarize(info cleave.Info, plan cleave.Plan, o Options, rounds []round) Re
 		DecodeBandwidthShare: median(rounds, func(r round) float64 {
 			return allRanks * r.decode.byteRate() / r.bandwidth
 		}),
+	}
+	for _, r := range rounds {
+		result.GuessedTokens += r.decode.to.stats.GuessedTokens - r.decode.from.stats.GuessedTokens
+		result.AcceptedTokens += r.decode.to.stats.AcceptedTokens - r.decode.from.stats.AcceptedTokens
 	}
 	if !onGPU(info) {
 		result.PeakOpsPerS = median(rounds, func(r round) float64 { return r.peak })

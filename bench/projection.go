@@ -39,6 +39,8 @@ func (o Options) checkProjection(load cleave.Options) error {
 		return fmt.Errorf("%w: a projection takes 1 to %d threads and %g to %g GB/s", cleave.ErrInvalidOption, mostThreads, leastBandwidth, mostBandwidth)
 	case o.projects() && (load.Device == rank.DeviceCUDA || load.Comm == rank.CommOneCCL || spansHosts):
 		return fmt.Errorf("%w: a projection needs CPU ranks that share memory", cleave.ErrInvalidOption)
+	case o.projects() && load.Speculate != "off":
+		return fmt.Errorf("%w: a projection is of plain decode, without speculation", cleave.ErrInvalidOption)
 	}
 	return nil
 }

@@ -91,7 +91,7 @@ func (p *Pool) Attend(y, q, k, v Rows, a *Attention, cache []byte, pageStride in
 		require(int(s.Row+s.Count) <= y.Count, "a span lies outside the batch")
 	}
 	kv := Rows{Width: a.kvHeads() * a.HeadSize}
-	step := Step{Tokens: y.Count, Spans: batch.Spans, Caches: []Cache{{cache, pageStride, batch.Pages}}}
+	step := Step{Tokens: y.Count, Spans: batch.Spans, Caches: []Cache{{Memory: cache, PageBytes: pageStride, Pages: batch.Pages}}}
 	if heads := (Rows{Width: a.Heads * a.HeadSize}); y.Width > 0 {
 		p.once(step, func(r *Routine) {
 			r.Attend(y.like(heads), Heads{Q: q.like(heads), K: k.like(kv), V: v.like(kv)}, a, 0, 0)
@@ -104,6 +104,9 @@ type Cache struct {
 	Memory    []byte
 	PageBytes int
 	Pages     []int32
+	// Trails is empty or by token. A token whose entry is not negative leaves its state in that page, and not
+	// in its span's. Such tokens come last in a span, after at least one other.
+	Trails []int32
 }
 
 // Attend has its part of each page of one of the step's caches from an offset on.

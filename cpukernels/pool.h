@@ -18,7 +18,7 @@ typedef struct {
 typedef struct {
 	char *memory;
 	size_t page_bytes;
-	const int32_t *pages;
+	const int32_t *pages, *trails;
 } ck_cache;
 
 // What changes from one walk to the next.

@@ -5,11 +5,23 @@
 
 #include "ops.h"
 
-// Returns the state of the page in which a position lies, or NULL where the span has none.
-static float *state_at(const ck_step *step, ck_place place, const ck_span *span, int position) {
+// Tokens count from the span's first. Returns the page of a token's own, or -1.
+static int trail_of(const ck_step *step, ck_place place, const ck_span *span, int token) {
+	const int32_t *trails = step->caches[place.cache].trails;
+	return trails && token >= 0 ? trails[span->row + token] : -1;
+}
+
+// Returns where the state after a token belongs, or NULL where the span has no page for it.
+static float *state_after(const ck_step *step, ck_place place, const ck_span *span, int token) {
 	const ck_cache *cache = &step->caches[place.cache];
-	const int page = position < 0 ? -1 : cache->pages[span->pages + position / CK_PANEL];
+	int page = trail_of(step, place, span, token);
+	if (page < 0 && span->position + token >= 0) page = cache->pages[span->pages + (span->position + token) / CK_PANEL];
 	return page < 0 ? NULL : (float *)(cache->memory + page * cache->page_bytes + place.offset);
+}
+
+// Whether a token is the last of its span whose state belongs in one page.
+static int ends_page(const ck_step *step, ck_place place, const ck_span *span, int token) {
+	return token == span->count - 1 || (span->position + token + 1) % CK_PANEL == 0 || trail_of(step, place, span, token + 1) >= 0;
 }
 
 enum { MOST_FEATURES = 1024 };
@@ -41,10 +53,11 @@ static void convolve_span(const channels *at, int n) {
 		if (c->rows.fn != CK_IDENTITY) c->rows.k->activate(y, y, NULL, n, c->rows.fn);
 	}
 	// The first page may be the one that the state came from, so it is written last.
-	for (int end = span->position + span->count; end > span->position && !at->self->step->rehearsal; end = (end - 1) / CK_PANEL * CK_PANEL) {
-		float *state = state_at(at->self->step, c->place, span, end - 1);
+	const ck_step *step = at->self->step;
+	for (int token = span->count - 1; token >= 0 && !step->rehearsal; token--) {
+		float *state = ends_page(step, c->place, span, token) ? state_after(step, c->place, span, token) : NULL;
 		for (int i = 0; state && i < c->taps - 1; i++) {
-			memcpy(state + i * at->width + at->first, input_of(at, end - span->position - (c->taps - 1) + i), n * sizeof(float));
+			memcpy(state + i * at->width + at->first, input_of(at, token + 1 - (c->taps - 1) + i), n * sizeof(float));
 		}
 	}
 }
@@ -56,7 +69,7 @@ static void convolve_task(const ck_phase *phase, ck_thread *self, int index, int
 	const ck_share share = ck_even_share(ck_ceil_div(phase->width, GRAIN), index, self->count);
 	const int end = ck_min(share.end * GRAIN, phase->width);
 	for (const ck_span *span = self->step->spans; span < self->step->spans + self->step->span_count; span++) {
-		channels at = {c, self, span, state_at(self->step, c->place, span, span->position - 1), phase->width, share.first * GRAIN};
+		channels at = {c, self, span, state_after(self->step, c->place, span, -1), phase->width, share.first * GRAIN};
 		for (; at.first < end; at.first += MOST_FEATURES) convolve_span(&at, ck_min(MOST_FEATURES, end - at.first));
 	}
 }
@@ -111,14 +124,14 @@ static void recur_task(const ck_phase *phase, ck_thread *self, int index, int fr
 	const int key_at = (r->in_group + head) / r->group * r->key_size, value_at = head * r->value_size + first * CK_STATE_STRIP;
 	const int columns = ck_min(end * CK_STATE_STRIP, r->value_size) - first * CK_STATE_STRIP;
 	const size_t part_at = ((size_t)head * strips_of(r) + first) * strip_floats(r);
-	const float rate = expf(r->log_rates[head]), *before = state_at(self->step, r->place, span, span->position - 1);
+	const float rate = expf(r->log_rates[head]), *before = state_after(self->step, r->place, span, -1);
 	before = before ? before + part_at : memset(self->scratch, 0, (end - first) * strip_floats(r) * sizeof(float));
 	for (int done = 0, tokens; done < span->count; done += tokens) {
-		const int position = span->position + done, row = span->row + done;
-		tokens = ck_min(span->count - done, CK_PANEL - position % CK_PANEL);
+		const int row = span->row + done;
+		for (tokens = 1; !ends_page(self->step, r->place, span, done + tokens - 1);) tokens++;
 		ck_gates gates[CK_PANEL];
 		for (int i = 0; i < tokens; i++) gates[i] = gates_of(r, self, row + i, head, rate, key_at);
-		float *after = state_at(self->step, r->place, span, position);
+		float *after = state_after(self->step, r->place, span, done);
 		after = after && !self->step->rehearsal ? after + part_at : (float *)self->scratch;
 		r->k->scan(&(ck_scan){
 			ck_row(r->queries, self, row) + key_at, ck_row(r->keys, self, row) + key_at, ck_row(r->values, self, row) + value_at, ck_row(r->y, self, row) + value_at,

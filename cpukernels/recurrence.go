@@ -102,7 +102,14 @@ func (r *Routine) findStates(step *Step, pinner *runtime.Pinner) {
 			continue
 		}
 		cache := step.Caches[i]
+		require(len(cache.Trails) == 0 || len(cache.Trails) >= step.Tokens, "tokens without a trail")
+		for _, page := range cache.Trails {
+			require(int(page)*cache.PageBytes+end <= len(cache.Memory), "a page lies outside the cache")
+		}
 		for _, s := range step.Spans {
+			for len(cache.Trails) > 0 && s.Count > 1 && cache.Trails[s.Row+s.Count-1] >= 0 {
+				s.Count--
+			}
 			pages := s.pages(step, cache)
 			pages = pages[max(s.Position-1, 0)/PageTokens:]
 			require(pages[len(pages)-1] >= 0 && (s.Position == 0 || pages[0] >= 0), "a span lacks the page of its state")
@@ -111,7 +118,8 @@ func (r *Routine) findStates(step *Step, pinner *runtime.Pinner) {
 			}
 		}
 		unsafe.Slice(r.step.caches, len(r.stateEnds))[i] = C.ck_cache{
-			memory: (*C.char)(pinned(pinner, cache.Memory)), page_bytes: C.size_t(cache.PageBytes), pages: (*C.int32_t)(pinned(pinner, cache.Pages)),
+			memory: (*C.char)(pinned(pinner, cache.Memory)), page_bytes: C.size_t(cache.PageBytes),
+			pages: (*C.int32_t)(pinned(pinner, cache.Pages)), trails: (*C.int32_t)(pinned(pinner, cache.Trails)),
 		}
 	}
 }

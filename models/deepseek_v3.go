@@ -21,11 +21,18 @@ func sparseFrom(c *Config, fallback int) func(layer int) bool {
 	return func(layer int) bool { return layer >= first }
 }
 
-// readDeepSeekExperts reads routed and shared experts, and skips the layers that guess further tokens.
+// readDeepSeekExperts reads routed and shared experts, and the first of the layers that guess further tokens.
 func readDeepSeekExperts(c *Config, g *graph.Builder, m *llamaLike, isSparse func(layer int) bool, d sigmoidDefaults) {
 	const mostShared = 64
-	for i := range c.whole(c.spelling("num_mtp_layers", "num_nextn_predict_layers"), 1, 0, maxLayers) {
+	guessers := c.whole(c.spelling("num_mtp_layers", "num_nextn_predict_layers"), 1, 0, maxLayers)
+	for i := range guessers {
 		g.Scope(c.body).Skip(fmt.Sprintf("layers.%d.", m.layers+i))
+	}
+	if guessers > 0 {
+		m.guesser = &guesser{
+			scope: fmt.Sprintf("%s.layers.%d", c.body, m.layers), tokenNorm: "enorm", hiddenNorm: "hnorm", merge: "eh_proj", headNorm: "shared_head.norm",
+			copies: []string{"embed_tokens.", "shared_head.head."}, like: m.layers - 1,
+		}
 	}
 	sparse, count := readSigmoidMixture(c, g, "mlp", m.layers, m.dense.fn, d), c.whole("n_shared_experts", 1, 0, mostShared)
 	if count == 0 {

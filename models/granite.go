@@ -8,7 +8,7 @@ import (
 
 func init() {
 	provide(granite, "granite")
-	provide(func(c *Config, g *graph.Builder) *graph.Node { return readGraniteMoE(c, g, 0).build(c, g) }, "granitemoe", "granitemoeshared")
+	provide(graniteMoE, "granitemoe", "granitemoeshared")
 	provide(graniteHybrid, "granitemoehybrid")
 }
 
@@ -16,6 +16,13 @@ func granite(c *Config, g *graph.Builder) *graph.Node {
 	m := readGranite(c, g)
 	m.dense.spec.Biased = c.Bool("mlp_bias", false)
 	return m.build(c, g)
+}
+
+func graniteMoE(c *Config, g *graph.Builder) *graph.Node {
+	if c.String("model_type", "") == "granitemoe" {
+		delete(c.values, "shared_intermediate_size")
+	}
+	return readGraniteMoE(c, g, 0).build(c, g)
 }
 
 func graniteHybrid(c *Config, g *graph.Builder) *graph.Node {
@@ -77,6 +84,9 @@ func readGraniteMoE(c *Config, g *graph.Builder, sharedByDefault int) *llamaLike
 	}
 	m.feedForward = func(_ int, l *graph.Builder, x *graph.Node) *graph.Node {
 		if len(branches) == 1 {
+			if count.size > 0 {
+				l.Skip("shared_mlp.") // transformers may save it, with no elements
+			}
 			return branches[0](l, x)
 		}
 		return l.Add(branches[0](l, x), branches[1](l, x))

@@ -33,7 +33,7 @@ func readLatentLike(c *Config, g *graph.Builder, d llamaDefaults, sizes latentDe
 	if !c.isNull("q_lora_rank") {
 		a.narrow = g.Axis("narrow queries", c.width("q_lora_rank", sizes.queryRank))
 	}
-	a.rope.Interleaved, a.scale = c.Bool("rope_interleave", true), 1/math.Sqrt(float64(a.plain.Unit+a.turned.Unit))
+	a.rope.Interleaved, a.scale = !c.isNull("rope_interleave") && c.Bool("rope_interleave", true), 1/math.Sqrt(float64(a.plain.Unit+a.turned.Unit))
 	if params := m.rotary.params; params.String(m.rotary.kindKey(), "default") != "default" && params.isSet("mscale_all_dim") {
 		params.require("factor")
 		a.scale *= math.Pow(yarnSharpening(params.positive("factor", 1), params.positive("mscale_all_dim", 1)), 2)

@@ -36,6 +36,7 @@ type llamaLike struct {
 	// A block is by default mix and then feedForward, which are attention and the dense MLP.
 	block, mix, feedForward layerPart
 
+	guesser   *guesser
 	finalNorm string
 	tied      bool
 	// These multiply the embeddings, each branch of a block, and the logits. logitCap, unless 0, then bounds those softly.
@@ -127,7 +128,14 @@ func (m *llamaLike) build(c *Config, g *graph.Builder) *graph.Node {
 	for i, l := range body.Layers("layers", m.layers) {
 		x = m.block(i, l, x)
 	}
-	logits := head{name: c.head, tiedByDefault: m.tied}.apply(c, g, body.Norm(m.finalNorm, x, m.norm), tokens, m.vocab)
+	if m.guesser != nil {
+		g.SetGuesser(m.guesser.scope+".", func(g *graph.Builder) *graph.Node { return m.buildGuesser(c, g) })
+	}
+	return m.head(c, g, body.Norm(m.finalNorm, x, m.norm), tokens)
+}
+
+func (m *llamaLike) head(c *Config, g *graph.Builder, x, tokens *graph.Node) *graph.Node {
+	logits := head{name: c.head, tiedByDefault: m.tied}.apply(c, g, x, tokens, m.vocab)
 	if m.logitCap > 0 {
 		return g.Scale(g.Act(g.Scale(logits, m.logitScale/m.logitCap), graph.Tanh), m.logitCap)
 	}

@@ -16,6 +16,9 @@ type wrapper struct {
 	towers     []string
 }
 
+// ignoredWhenWrapped has keys that transformers applies only to a language model on its own.
+var ignoredWhenWrapped = map[string]string{"gemma3_text": "final_logit_softcapping", "mistral": "layer_types"}
+
 func init() {
 	qwen := func(text string) Family {
 		return wrapper{[]string{text}, "model.language_model", "lm_head", []string{"visual."}}.build
@@ -40,6 +43,9 @@ func (w wrapper) build(c *Config, g *graph.Builder) *graph.Node {
 		return nil
 	}
 	text.refuseCommonOptions()
+	if key, ignored := ignoredWhenWrapped[text.String("model_type", "")]; ignored {
+		text.refuseIfSet(key)
+	}
 	const tie = "tie_word_embeddings"
 	if c.Has(tie) {
 		text.values[tie] = c.Bool(tie, false)

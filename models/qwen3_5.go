@@ -1,6 +1,10 @@
 package models
 
-import "github.com/cleave/cleave/models/graph"
+import (
+	"slices"
+
+	"github.com/cleave/cleave/models/graph"
+)
 
 func init() {
 	provide(qwen35, "qwen3_5_text")
@@ -41,6 +45,9 @@ func readQwenHybrid(c *Config, g *graph.Builder, d llamaDefaults, project deltaP
 	m.normalizeHeads()
 
 	kinds, recurrent := fullEvery(c, m.layers, c.Size("full_attention_interval", 4), linearAttention), readDeltaNet(c, g, m)
+	if like := slices.Index(kinds, fullAttention); like >= 0 && !c.Bool("mtp_use_dedicated_embeddings", false) {
+		m.guesser = &guesser{scope: "mtp", block: "layers.0", tokenNorm: "pre_fc_norm_embedding", hiddenNorm: "pre_fc_norm_hidden", merge: "fc", headNorm: "norm", like: like}
+	}
 	m.mix = func(layer int, l *graph.Builder, x *graph.Node) *graph.Node {
 		if kinds[layer] == linearAttention {
 			return recurrent.apply(l.Scope("linear_attn"), x, project)

@@ -30,6 +30,8 @@ func newBenchCommand() *cobra.Command {
   cleave bench --ranks 2 --project-threads 48 --project-bandwidth 250`,
 	}
 	flags.add(command)
+	flags.addSpeculation(command, "")
+	command.Flags().Lookup("speculate").Usage += " (default off, or auto with a draft model)"
 	command.Flags().BoolVar(&flags.options.RandomWeights, "random-weights", false, "read only config.json")
 	command.Flags().IntVar(&options.PromptTokens, "prompt-tokens", 0, "tokens of each prompt (default 256, or half a short context)")
 	command.Flags().IntVar(&options.NewTokens, "new-tokens", 0, "tokens to decode after it (default 64, or a quarter of a short context)")
@@ -96,6 +98,9 @@ func printBench(r bench.Result) {
 	fmt.Println(formatProfile(r.PrefillProfile))
 	fmt.Printf("decode of %d: %.1f tokens/s, %.0f%% of the memory bandwidth (%.1f GB/s)%s\n",
 		r.NewTokens, r.DecodeTokensPerS, 100*r.DecodeBandwidthShare, r.BandwidthBytesPerS/1e9, formatProfile(r.DecodeProfile))
+	if r.GuessedTokens > 0 {
+		fmt.Printf("speculation: %d of %d guessed tokens accepted\n", r.AcceptedTokens, r.GuessedTokens)
+	}
 	if p := r.Projected; p != nil {
 		fmt.Printf("projected, not measured, for %d ranks × %d threads at %.4g GB/s a rank\n", r.Ranks, p.Threads, p.BandwidthBytesPerS/1e9)
 		fmt.Printf("prefill: %.1f tokens/s, threads %.0f%% busy%s\n", p.PrefillTokensPerS, 100*p.PrefillBusy, formatProfile(p.PrefillProfile))

@@ -53,6 +53,7 @@ func newChatCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 	}
 	flags.add(command)
+	flags.addSpeculation(command, "auto")
 	flags.addChatTemplate(command)
 	addDecodingFlags(command.Flags(), &parsed)
 	command.Flags().Lookup("max-new-tokens").Usage = "most tokens of a reply (default what the context holds)"

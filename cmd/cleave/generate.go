@@ -26,6 +26,7 @@ func newGenerateCommand() *cobra.Command {
   cleave generate --chat --do-sample --temperature 0.7 --seed 1 "Why is the sky blue?"`,
 	}
 	flags.add(command)
+	flags.addSpeculation(command, "auto")
 	flags.addChatTemplate(command)
 	input.add(command)
 	input.inspect = warnOfDecodingKeys()

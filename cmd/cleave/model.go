@@ -48,6 +48,14 @@ func (f *modelFlags) add(command *cobra.Command) {
 	flags.StringVar(&o.Device, "device", "cpu", "cpu or cuda")
 }
 
+// addSpeculation adds the flags of the commands that generate.
+func (f *modelFlags) addSpeculation(command *cobra.Command, usual string) {
+	flags, o := command.Flags(), &f.options
+	flags.StringVar(&o.Speculate, "speculate", usual, "where guessed tokens come from: auto (only where it pays), off, lookup, draft or mtp; no result changes")
+	flags.StringVar(&o.DraftModel, "draft-model", "", "a folder or Hub `id` of a smaller model with the same vocabulary, to guess with")
+	flags.StringVar(&o.DraftDType, "draft-dtype", "int8", "the dtype of the draft model, or of the layer for multi-token prediction")
+}
+
 // resolve returns the options for the Go API. The caller closes f.bars once the model is loaded.
 func (f *modelFlags) resolve(command *cobra.Command) (cleave.Options, error) {
 	o := f.options
@@ -59,6 +67,8 @@ func (f *modelFlags) resolve(command *cobra.Command) (cleave.Options, error) {
 		return o, usagef("--model is empty")
 	case command.Flags().Changed("adapter") && o.Adapter == "":
 		return o, usagef("--adapter is empty")
+	case command.Flags().Changed("draft-model") && o.DraftModel == "":
+		return o, usagef("--draft-model is empty")
 	case o.Kernels != "" && !slices.Contains(kernelNames, o.Kernels):
 		return o, usagef("--kernels %s: want %s", o.Kernels, strings.Join(kernelNames, ", "))
 	}

@@ -10,7 +10,7 @@ func newQuantizeCommand() *cobra.Command {
 	var flags modelFlags
 	command := &cobra.Command{
 		Use:   "quantize -o DIR",
-		Short: "Write a quantized checkpoint that transformers loads too",
+		Short: "Write a quantized checkpoint in the compressed-tensors format",
 		Long: "Write a model and its tokenizer as a compressed-tensors checkpoint, in int4 unless --dtype says int8.\n" +
 			"It loads at any rank count. To run a model quantized, --dtype is enough: no earlier step is needed.",
 		Example: "  cleave quantize -m openai-community/gpt2 --dtype int8 -o gpt2-int8",

@@ -27,6 +27,7 @@ func newServeCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 	}
 	model.add(command)
+	model.addSpeculation(command, "auto")
 	model.addChatTemplate(command)
 	flags := command.Flags()
 	host := flags.String("host", "127.0.0.1", "`address` to listen on")

@@ -8,6 +8,7 @@ import (
 
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/files/export"
+	"github.com/cleave/cleave/internal/files/source"
 	"github.com/cleave/cleave/internal/files/weights"
 	"github.com/cleave/cleave/internal/text"
 	"github.com/cleave/cleave/internal/text/tokenizer"
@@ -44,7 +45,7 @@ func (q Quantization) Write(ctx context.Context) error {
 	if job.Files, err = repo.fetchCompanions(ctx, q.Tokenizer); err != nil {
 		return err
 	}
-	if err := repo.FetchWeights(ctx); err != nil {
+	if err := repo.FetchWeights(ctx, source.Model); err != nil {
 		return err
 	}
 	if job.Pool, err = cpukernels.New(q.Pool); err != nil {

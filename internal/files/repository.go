@@ -54,15 +54,15 @@ func (r *Repository) Describe(ctx context.Context, precision weights.Precision) 
 	if path == "" {
 		return nil, r.explain(fmt.Errorf("model %s: config.json %w", r.Name, ErrNotFound))
 	}
-	return weights.Open(source.Random, r.Dir(), precision)
+	return weights.Open(source.Model.Random, r.Dir(), precision)
 }
 
-// FetchWeights downloads the tensors that text needs.
-func (r *Repository) FetchWeights(ctx context.Context) error {
+// FetchWeights downloads the tensors that a part needs.
+func (r *Repository) FetchWeights(ctx context.Context, part source.Part) error {
 	if _, err := r.fetchOne(ctx, "config.json"); err != nil {
 		return err
 	}
-	names, err := checkpoint.Files(r.List(), func(index string) (string, error) { return r.fetchOne(ctx, index) }, source.Skipped(r.Dir())...)
+	names, err := checkpoint.Files(r.List(), func(index string) (string, error) { return r.fetchOne(ctx, index) }, part.Skipped(r.Dir())...)
 	if err != nil {
 		return r.explain(fmt.Errorf("model %s: %w", r.Name, err))
 	}

@@ -42,6 +42,8 @@ func (m *serverMetrics) write(w *response, _ *http.Request) error {
 	metrics.WriteGaugeUint64(&text, "cleave_open_completions", uint64(stats.Requests))
 	metrics.WriteGaugeUint64(&text, "cleave_kv_cache_tokens", uint64(stats.CacheTokens))
 	metrics.WriteCounterUint64(&text, "cleave_reused_tokens_total", uint64(stats.ReusedTokens))
+	metrics.WriteCounterUint64(&text, "cleave_guessed_tokens_total", uint64(stats.GuessedTokens))
+	metrics.WriteCounterUint64(&text, "cleave_accepted_tokens_total", uint64(stats.AcceptedTokens))
 	metrics.WriteProcessMetrics(&text)
 	return w.write(http.StatusOK, "text/plain; version=0.0.4; charset=utf-8", text.Bytes())
 }

@@ -50,7 +50,7 @@ const (
 	Headwise
 	// Mixture projects its input onto an inner axis and back.
 	Mixture
-	// Excerpt is a part of its input, which has to be whole.
+	// Excerpt only moves features about, so its inputs and its result are whole.
 	Excerpt
 )
 

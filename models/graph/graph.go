@@ -49,6 +49,9 @@ type Graph struct {
 	Skipped []string
 	// OtherPrefixes maps other ways in which a checkpoint may begin names to those that the nodes use.
 	OtherPrefixes map[string]string
+	// Guesser, if set, is a layer for multi-token prediction that a checkpoint may hold. From a token and
+	// what it is Given, it guesses the next one.
+	Guesser *Graph
 }
 
 // A StackLayout says how each matrix of a stack is stored.

@@ -14,6 +14,7 @@ import re
 import zlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import recent_weights
 import torch

@@ -8,6 +8,7 @@ import (
 	"io"
 	"maps"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -70,18 +71,29 @@ func (j Job) Run(ctx context.Context) error {
 	return out.commit()
 }
 
+// onlyStackedExperts are the model types whose experts transformers reads only as stacks of floats.
+var onlyStackedExperts = []string{"gpt_oss", "granitemoe", "granitemoeshared", "granitemoehybrid", "gemma4", "gemma4_text"}
+
 // open makes the grid symmetric for a model with experts, whose zero points transformers drops.
 func (j *Job) open() (*weights.Model, error) {
-	described, err := source.Random(j.From)
+	described, err := source.Model.Random(j.From)
 	if err != nil {
 		return nil, err
 	}
 	hasExperts := slices.ContainsFunc(described.Describe().Graph.Nodes, func(node *graph.Node) bool { return node.Declare().Router != nil })
-	if hasExperts && !j.Precision.Symmetric {
+	var config struct {
+		Type string `json:"model_type"`
+	}
+	if err := jsonfile.Unmarshal(described.Describe().Config, &config); err != nil {
+		return nil, err
+	}
+	if hasExperts && slices.Contains(onlyStackedExperts, config.Type) {
+		j.Warn("only cleave can run the result: transformers reads no quantized experts of " + config.Type + ", and would go on without them")
+	} else if hasExperts && !j.Precision.Symmetric {
 		j.Precision.Symmetric = true
 		j.Warn("quantizing symmetrically, because transformers cannot load experts with zero points")
 	}
-	model, err := weights.Open(source.Open, j.From, j.Precision)
+	model, err := weights.Open(source.Model.Open, j.From, j.Precision)
 	if err != nil {
 		return nil, err
 	}
@@ -150,13 +162,16 @@ func newPlan(model *weights.Model, precision weights.Precision, falcon bool) (*p
 		case kind == quant.Head && !p.config.Dequantize:
 			heads = append(heads, w)
 		default:
-			p.config.Ignore = append(p.config.Ignore, w.Module.Name)
+			p.config.Ignore = append(p.config.Ignore, targetOf(model.Graph, w))
 		}
 	}
 	for _, w := range list {
 		if w.Copy != "" {
 			p.tied, p.config.Ignore = true, append(p.config.Ignore, headNames(strings.TrimSuffix(w.Copy, ".weight"))...)
 		}
+	}
+	for _, prefix := range model.Graph.Skipped { // transformers would look for the codes of a tower that is left out
+		p.config.Ignore = append(p.config.Ignore, anyScope+regexp.QuoteMeta(strings.TrimSuffix(prefix, "."))+`(\.|$)`)
 	}
 	if len(layers) == 0 {
 		return nil, fmt.Errorf("the model has no layers to quantize")
@@ -169,7 +184,7 @@ func newPlan(model *weights.Model, precision weights.Precision, falcon bool) (*p
 	}
 	var valueNames []string
 	for _, w := range values {
-		valueNames = append(valueNames, w.Module.Name)
+		valueNames = append(valueNames, targetOf(model.Graph, w))
 	}
 	if len(values) > 0 {
 		p.addGroup(model, values, valueNames...)
@@ -178,6 +193,16 @@ func newPlan(model *weights.Model, precision weights.Precision, falcon bool) (*p
 		p.addGroup(model, []source.Weight{head}, headNames(head.Module.Name)...)
 	}
 	return p, nil
+}
+
+const anyScope = `re:(.*\.)?`
+
+// targetOf names a layer, whatever its prefix where transformers may give it another.
+func targetOf(g *graph.Graph, w source.Weight) string {
+	if rest, inBody := strings.CutPrefix(w.Module.Name, g.Prefix); inBody && len(g.OtherPrefixes) > 0 {
+		return anyScope + regexp.QuoteMeta(rest) + "$"
+	}
+	return w.Module.Name
 }
 
 // headNames adds the name that transformers 5 gives GPT-NeoX's head.

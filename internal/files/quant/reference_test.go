@@ -87,7 +87,7 @@ func TestStoredCodesAreKeptExactly(t *testing.T) {
 	pool := must(cpukernels.New(cpukernels.Options{}))
 	defer pool.Close()
 	forEachCheckpoint(t, func(t *testing.T, dir string) {
-		codes, floats := must(weights.Open(source.Open, dir, weights.Precision{DType: "auto"})), must(weights.Open(source.Open, dir, weights.Precision{DType: "fp32"}))
+		codes, floats := must(weights.Open(source.Model.Open, dir, weights.Precision{DType: "auto"})), must(weights.Open(source.Model.Open, dir, weights.Precision{DType: "fp32"}))
 		defer codes.Close()
 		defer floats.Close()
 		const ranks = 3
@@ -111,7 +111,7 @@ func TestStoredCodesAreKeptExactly(t *testing.T) {
 func TestTheConfigAloneBoundsTheMemory(t *testing.T) {
 	forEachCheckpoint(t, func(t *testing.T, dir string) {
 		auto := weights.Precision{DType: "auto"}
-		described, opened := must(weights.Open(source.Random, dir, auto)), must(weights.Open(source.Open, dir, auto))
+		described, opened := must(weights.Open(source.Model.Random, dir, auto)), must(weights.Open(source.Model.Open, dir, auto))
 		defer opened.Close()
 		if described.DType() != opened.DType() {
 			t.Errorf("the config says %s and the files %s", described.DType(), opened.DType())
@@ -119,8 +119,8 @@ func TestTheConfigAloneBoundsTheMemory(t *testing.T) {
 		unknownOrder := strings.Contains(dir, "act-order") || strings.Contains(dir, "8-fused")
 		for ranks := 1; ranks <= 5; ranks++ {
 			for rank := range ranks {
-				bound := must(code.Lower(described, must(autotp.Derive(described.Graph, autotp.Options{Ranks: ranks})), rank, nil)).WeightBytes()
-				actual := must(code.Lower(opened, must(autotp.Derive(opened.Graph, autotp.Options{Ranks: ranks})), rank, nil)).WeightBytes()
+				bound := must(code.Lower(described, must(autotp.Derive(described.Graph, autotp.Options{Ranks: ranks})), rank, code.Options{})).WeightBytes()
+				actual := must(code.Lower(opened, must(autotp.Derive(opened.Graph, autotp.Options{Ranks: ranks})), rank, code.Options{})).WeightBytes()
 				if bound < actual || bound > actual && !unknownOrder {
 					t.Errorf("rank %d of %d: %d bytes planned and %d needed", rank, ranks, bound, actual)
 				}

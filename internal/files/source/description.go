@@ -43,13 +43,28 @@ type configured struct {
 	codes        map[string]*quant.Matrix
 }
 
-func readConfig(dir string, stored []string) (c configured, err error) {
+// A Part is what is read of a checkpoint.
+type Part int
+
+// The parts.
+const (
+	Model Part = iota
+	// Guesser is the layer for multi-token prediction, with the model's embedding and head.
+	Guesser
+)
+
+func (p Part) readConfig(dir string, stored []string) (c configured, err error) {
 	c.ConfigPath, c.Stored = filepath.Join(dir, "config.json"), stored
 	if c.Config, err = jsonfile.ReadText(c.ConfigPath); err != nil {
 		return c, err
 	}
 	if err := c.parse(); err != nil {
 		return c, fmt.Errorf("%s: %w", c.ConfigPath, err)
+	}
+	if p == Guesser {
+		if c.Graph = c.Graph.Guesser; c.Graph == nil {
+			return c, fmt.Errorf("%s describes no layer for multi-token prediction that cleave knows", c.ConfigPath)
+		}
 	}
 	return c, nil
 }

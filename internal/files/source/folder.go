@@ -22,14 +22,14 @@ type folder struct {
 	storedAs map[string]string
 }
 
-// Open maps the model in dir.
-func Open(dir string) (Source, error) {
-	files, err := checkpoint.Open(dir, Skipped(dir)...)
+// Open maps the part of the checkpoint in dir.
+func (p Part) Open(dir string) (Source, error) {
+	files, err := checkpoint.Open(dir, p.Skipped(dir)...)
 	if err != nil {
 		return nil, err
 	}
 	f := &folder{dir: dir, files: files, storedAs: map[string]string{}}
-	if f.configured, err = readConfig(dir, files.Names()); err == nil {
+	if f.configured, err = p.readConfig(dir, files.Names()); err == nil {
 		err = adoptNames(files, f.Graph)
 	}
 	if err == nil {

@@ -10,10 +10,10 @@ import (
 	"github.com/cleave/cleave/models/graph"
 )
 
-// Skipped returns the beginnings of the names of the tensors that the model in dir does not need. It
+// Skipped returns the beginnings of the names of the tensors in dir that the part does not need. It
 // leaves a faulty config for Open to report.
-func Skipped(dir string) []string {
-	if config, err := readConfig(dir, nil); err == nil {
+func (p Part) Skipped(dir string) []string {
+	if config, err := p.readConfig(dir, nil); err == nil {
 		return config.Graph.Skipped
 	}
 	return nil

@@ -19,8 +19,8 @@ type random struct {
 }
 
 // Random reads only the config of the model in dir.
-func Random(dir string) (Source, error) {
-	config, err := readConfig(dir, nil)
+func (p Part) Random(dir string) (Source, error) {
+	config, err := p.readConfig(dir, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -32,7 +32,7 @@ func vector(values ...float32) testweights.Tensor {
 
 func open(t *testing.T, dir string) source.Source {
 	t.Helper()
-	s, err := source.Open(dir)
+	s, err := source.Model.Open(dir)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -93,7 +93,7 @@ func TestCheckNamesWhatDoesNotFit(t *testing.T) {
 
 func TestCodesComeApartFromFloats(t *testing.T) {
 	const layer, dir = "model.layers.0.self_attn.o_proj.weight", "../quant/testdata/autogptq-symmetric"
-	described, err := source.Random(dir)
+	described, err := source.Model.Random(dir)
 	if err != nil {
 		t.Fatal(err)
 	}

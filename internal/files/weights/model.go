@@ -19,7 +19,7 @@ type Model struct {
 	roles map[*graph.Node]Role
 }
 
-// Open holds a model at a precision. It opens the path with source.Open or source.Random. A model that
+// Open holds a model at a precision. It opens the path with a source.Part's Open or Random. A model that
 // cleave quantized gets the settings with which it was written, unless the user wants another dtype.
 func Open(open func(path string) (source.Source, error), path string, precision Precision) (*Model, error) {
 	stored, err := open(path)

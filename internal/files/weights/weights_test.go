@@ -18,7 +18,7 @@ func open(t *testing.T, dir, dtype string, group int) *weights.Model {
 	if err != nil {
 		t.Fatal(err)
 	}
-	model, err := weights.Open(source.Open, dir, precision)
+	model, err := weights.Open(source.Model.Open, dir, precision)
 	if err != nil {
 		t.Fatal(err)
 	}

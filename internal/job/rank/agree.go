@@ -49,6 +49,7 @@ func describe(settings Settings, model *weights.Model) (map[string]string, error
 		return nil, err
 	}
 	delete(fields, "dir")
+	delete(fields, "draft-dir")
 	facts := map[string]string{"version": Version()}
 	for name, value := range fields {
 		facts[name] = strings.ReplaceAll(string(value), `"`, "")

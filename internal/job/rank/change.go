@@ -79,7 +79,7 @@ func (m *member) change(own Change) error {
 	if err := m.vote(err, digest); err != nil {
 		return err
 	}
-	if _, err = m.fitBeside(demand{Weights: staged.Bytes()}); err == nil { // the old weights stay until the commit
+	if _, err = m.fitBeside(demand{Weights: m.packedBytes(&m.part, staged.Bytes())}); err == nil { // the old weights stay until the commit
 		err = staged.Prepare()
 	}
 	if err := m.vote(err, ""); err != nil {

@@ -80,7 +80,7 @@ func (m *member) joinSegment() (*ccl.Comm, error) {
 }
 
 // joinThreads lets the threads of CPU ranks that all share memory run the collectives.
-func (m *member) joinThreads(listing *code.Listing) error {
+func (m *member) joinThreads() error {
 	device, onCPU := m.device.(*cpu.Device)
 	if !onCPU || len(m.places) == 1 || len(m.networked) > 0 {
 		return nil
@@ -99,7 +99,11 @@ func (m *member) joinThreads(listing *code.Listing) error {
 			return file, nil
 		})
 	}
-	return device.Join(share, m.Rank(), len(m.places), listing, m.limits)
+	var listings []*code.Listing
+	for _, p := range m.parts() {
+		listings = append(listings, p.listing)
+	}
+	return device.Join(share, m.Rank(), len(m.places), m.limits, listings...)
 }
 
 func (m *member) joinHosts(hosts [][]int, timeout time.Duration) (*ccl.Comm, error) {

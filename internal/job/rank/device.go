@@ -10,6 +10,7 @@ import (
 	"github.com/cleave/cleave/internal/run/backend"
 	"github.com/cleave/cleave/internal/run/cpu"
 	"github.com/cleave/cleave/internal/run/cuda"
+	"github.com/cleave/cleave/models/graph"
 )
 
 // The values of Settings.Device.
@@ -32,6 +33,14 @@ func CheckDevice(device string) (err error) {
 	return err
 }
 
+// CheckGraph refuses a model that a kind of device cannot run.
+func CheckGraph(device string, g *graph.Graph) error {
+	if device == DeviceCUDA {
+		return cuda.CheckGraph(g)
+	}
+	return nil
+}
+
 // defaultRanks is one for each NUMA node, or a single GPU: sums between GPUs go by way of the host, so
 // a second one gives memory rather than speed.
 func defaultRanks(machine *topology.Machine, device string) int {
@@ -41,8 +50,8 @@ func defaultRanks(machine *topology.Machine, device string) int {
 	return machine.DefaultRanks()
 }
 
-// startDevice starts the rank's threads, which pack its weights on either device, and opens that.
-func (m *member) startDevice(options Options) (err error) {
+// startDevices starts the rank's threads, which pack its weights on either device, and opens that for each part.
+func (m *member) startDevices(options Options) (err error) {
 	// The GPU comes first, or the driver's threads would be bound to this thread's core.
 	if options.Device == DeviceCUDA {
 		if m.gpu, err = cuda.Open(slices.Index(m.group.Local(), m.Rank())); err != nil {
@@ -52,10 +61,14 @@ func (m *member) startDevice(options Options) (err error) {
 	if m.pool, err = m.places[m.Rank()].StartPool(options.Kernels, options.Warn); err != nil {
 		return err
 	}
-	if m.gpu == nil {
-		m.device = cpu.New(m.pool)
-	} else if m.device, err = m.gpu.Device(cuda.Options{Pool: m.pool, Deterministic: options.Deterministic, FP32: m.model.Format() == cpukernels.F32}); err != nil {
-		return err
+	for _, p := range m.parts() {
+		if first, onCPU := m.device.(*cpu.Device); onCPU {
+			p.device = first.Twin()
+		} else if m.gpu == nil {
+			p.device = cpu.New(m.pool)
+		} else if p.device, err = m.gpu.Device(cuda.Options{Pool: m.pool, Deterministic: options.Deterministic, FP32: p.model.Format() == cpukernels.F32}); err != nil {
+			return err
+		}
 	}
 	return m.agreeOnKernels(options.Deterministic)
 }

@@ -3,23 +3,22 @@ package rank
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/files/source"
 	"github.com/cleave/cleave/internal/job/rendezvous"
 	"github.com/cleave/cleave/internal/run/backend"
-	"github.com/cleave/cleave/internal/run/cache"
-	"github.com/cleave/cleave/internal/run/code"
+	"github.com/cleave/cleave/internal/run/engine"
 	"github.com/cleave/cleave/models/graph"
 )
 
 // Info describes a loaded model.
 type Info struct {
-	Graph   *graph.Graph
 	Places  []Place
-	Step    code.Limits
-	Cache   cache.Sizes
+	Limits  engine.Limits
 	Kernels string
 	DType   string
 	Format  cpukernels.Format
@@ -34,7 +33,7 @@ type Leader struct {
 
 // Start loads a model on all ranks.
 func Start(ctx context.Context, options Options) (_ *Leader, err error) {
-	model, err := options.open()
+	model, err := options.open(source.Model, options.Dir, options.Precision)
 	if err != nil {
 		return nil, err
 	}
@@ -50,7 +49,7 @@ func Start(ctx context.Context, options Options) (_ *Leader, err error) {
 	if len(extra) > 0 {
 		options.Warn("tensors that the model does not use: " + strings.Join(extra[:min(len(extra), 8)], ", "))
 	}
-	l := &Leader{member: member{model: model}}
+	l := &Leader{member: member{part: part{model: model}}}
 	if l.Job, err = (orders{Options: options}).job(ctx); err != nil {
 		return nil, err
 	}
@@ -62,8 +61,24 @@ func Start(ctx context.Context, options Options) (_ *Leader, err error) {
 		}
 		return nil, err
 	}
-	l.Info = Info{model.Graph, l.places, l.limits, l.cache, l.device.Kernels(), model.DType(), model.Format()}
+	l.Info = Info{l.places, l.engineLimits(), l.device.Kernels(), model.DType(), model.Format()}
 	return l, nil
+}
+
+func (l *Leader) engineLimits() engine.Limits {
+	limits := engine.Limits{Step: l.limits, SameBitsUpTo: l.device.SameBitsUpTo(), Model: l.describe()}
+	if l.guesser != nil {
+		limits.Guesser = new(l.guesser.describe())
+	}
+	return limits
+}
+
+func (p *part) describe() engine.Model {
+	g := p.model.Graph
+	return engine.Model{
+		Cache: p.cache, Context: g.Context, Vocabulary: g.Logits().Axis.Width(), IsGiven: p.listing.Given.Width > 0,
+		HasExperts: slices.ContainsFunc(g.Nodes, func(node *graph.Node) bool { return node.Declare().Router != nil }),
+	}
 }
 
 // job returns the launcher's job, or starts one.
@@ -90,7 +105,7 @@ func (l *Leader) Run(step *backend.Step) (logits cpukernels.Rows, err error) {
 		err = l.wire.shareStep(l.comm, step)
 	}
 	if err == nil {
-		logits, err = l.program.Run(step)
+		logits, err = l.run(step)
 	}
 	if err != nil {
 		return cpukernels.Rows{}, l.fail(err)
@@ -102,7 +117,7 @@ func (l *Leader) Run(step *backend.Step) (logits cpukernels.Rows, err error) {
 func (l *Leader) Pool() *cpukernels.Pool { return l.pool }
 
 // Work returns what the steps so far have cost rank 0.
-func (l *Leader) Work() backend.Work { return l.program.Work() }
+func (l *Leader) Work() backend.Work { return l.work }
 
 // Abort ends the job in good order, and with it the running step. Any goroutine may call it.
 func (l *Leader) Abort(error) {

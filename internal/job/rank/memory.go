@@ -56,6 +56,24 @@ type fit struct {
 	Spare int64
 }
 
+// packedBytes is what a part's weights are likely to take, of the most that they could.
+func (m *member) packedBytes(p *part, most int64) int64 {
+	if m.gpu == nil && p.model.Format() == cpukernels.BF16 {
+		return most / 4 * 3
+	}
+	return most
+}
+
+// pageBytes lists the groups of all parts.
+func (m *member) pageBytes() (sizes []int64) {
+	for _, p := range m.parts() {
+		for _, group := range p.listing.Groups {
+			sizes = append(sizes, int64(group.PageBytes))
+		}
+	}
+	return sizes
+}
+
 func (m *member) fitBeside(need demand) (fit, error) {
 	own := budget{Need: need}
 	if m.gpu != nil {
@@ -65,9 +83,6 @@ func (m *member) fitBeside(need demand) (fit, error) {
 		}
 		own.Rooms = []room{{m.gpu.UUID, free, m.gpu.String(), "; " + cuda.MemoryAdvice}}
 	} else {
-		if m.model.Format() == cpukernels.BF16 {
-			own.Need.Weights = own.Need.Weights / 4 * 3
-		}
 		for _, node := range slices.Compact([]int{-1, m.places[m.Rank()].Node}) { // -1 is the whole host
 			r := room{Name: fmt.Sprint("node ", node)}
 			r.Free, r.LimitedBy = m.machine.FreeMemory(node)
@@ -115,17 +130,37 @@ func fitRooms(budgets []budget, peers []rendezvous.Peer, dtype string) (fit, err
 	return f, nil
 }
 
-func (m *member) reserveCache(groups []code.CacheGroup, pages []int) error {
-	for _, node := range m.model.Graph.Nodes {
-		if length := node.Declare().State.VoidAfter; length > 0 && !slices.Contains(m.cache.VoidAfter, length) {
-			m.cache.VoidAfter = append(m.cache.VoidAfter, length)
+// reserveCaches shares the cache among the parts by what a sequence of a usual length takes of each.
+func (m *member) reserveCaches(pages []int) error {
+	const usualLength = 8192
+	var shares [2]float64
+	var byPart [2][]int
+	for i, p := range m.parts() {
+		byPart[i], pages = pages[:len(p.listing.Groups)], pages[len(p.listing.Groups):]
+		for group, filling := range byPart[i] {
+			shares[i] += float64(p.listing.Groups[group].Pages(usualLength)) / float64(filling)
 		}
 	}
-	for i, group := range groups {
-		if err := m.device.ReserveCache(pages[i], group.PageBytes); err != nil {
+	for i, p := range m.parts() {
+		if err := p.reserveCache(byPart[i], shares[i]/(shares[0]+shares[1])); err != nil {
 			return err
 		}
-		m.cache.Groups = append(m.cache.Groups, cache.Group{State: group.State, Pages: pages[i]})
+	}
+	return nil
+}
+
+func (p *part) reserveCache(filling []int, share float64) error {
+	for _, node := range p.model.Graph.Nodes {
+		if length := node.Declare().State.VoidAfter; length > 0 && !slices.Contains(p.cache.VoidAfter, length) {
+			p.cache.VoidAfter = append(p.cache.VoidAfter, length)
+		}
+	}
+	for i, group := range p.listing.Groups {
+		pages := max(int(share*float64(filling[i])), 1)
+		if err := p.device.ReserveCache(pages, group.PageBytes); err != nil {
+			return err
+		}
+		p.cache.Groups = append(p.cache.Groups, cache.Group{State: group.State, Pages: pages})
 	}
 	return nil
 }

@@ -28,8 +28,13 @@ func (m *member) project(p projection) (err error) {
 	if m.limits, err = m.agreeOnLimits(m.program.Listing()); err != nil {
 		return err
 	}
-	if err := m.joinThreads(m.program.Listing()); err != nil {
+	if err := m.joinThreads(); err != nil {
 		return err
 	}
-	return m.program.Resize(m.limits)
+	for _, p := range m.parts() {
+		if err := p.program.Resize(m.limits); err != nil {
+			return err
+		}
+	}
+	return nil
 }

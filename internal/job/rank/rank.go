@@ -5,9 +5,9 @@ package rank
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
-	"github.com/cleave/cleave/autotp"
 	"github.com/cleave/cleave/ccl"
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/files/source"
@@ -15,13 +15,12 @@ import (
 	"github.com/cleave/cleave/internal/job/rendezvous"
 	"github.com/cleave/cleave/internal/job/topology"
 	"github.com/cleave/cleave/internal/run/backend"
-	"github.com/cleave/cleave/internal/run/cache"
 	"github.com/cleave/cleave/internal/run/code"
 	"github.com/cleave/cleave/internal/run/cuda"
 	"github.com/cleave/cleave/internal/run/program"
 )
 
-// Settings have to be the same on every rank, but for Dir. Their JSON names appear in messages.
+// Settings have to be the same on every rank, but for the folders. Their JSON names appear in messages.
 type Settings struct {
 	Dir           string            `json:"dir"`
 	RandomWeights bool              `json:"random-weights"`
@@ -31,13 +30,10 @@ type Settings struct {
 	Deterministic bool              `json:"deterministic"`
 	// Comm is CommAuto, CommShm or CommOneCCL.
 	Comm string `json:"comm"`
-}
-
-func (s Settings) open() (*weights.Model, error) {
-	if s.RandomWeights {
-		return weights.Open(source.Random, s.Dir, s.Precision)
-	}
-	return weights.Open(source.Open, s.Dir, s.Precision)
+	// DraftDir is that of a DraftModel, and DraftPrecision that of any guesser.
+	Guesser        Guesser           `json:"guesser"`
+	DraftDir       string            `json:"draft-dir"`
+	DraftPrecision weights.Precision `json:"draft-dtype"`
 }
 
 // Hooks tell the user what is going on. Warn is required.
@@ -64,12 +60,12 @@ type Options struct {
 // locked to its thread and to end without unlocking it.
 type member struct {
 	*Job
-	// model stays open for updates, which may have to pack some of its tensors again.
-	model   *weights.Model
+	part
+	// guesser may be nil.
+	guesser *part
 	machine *topology.Machine
 	// places is by rank.
 	places []Place
-	cache  cache.Sizes
 	limits code.Limits
 	// spare is the memory from which the limits follow.
 	spare int64
@@ -78,51 +74,45 @@ type member struct {
 	networked []int
 	pool      *cpukernels.Pool
 	// gpu is nil on a CPU.
-	gpu     *cuda.GPU
-	device  backend.Device
-	program *program.Program
-	wire    wire
+	gpu  *cuda.GPU
+	wire wire
+	// work is what the steps so far have cost.
+	work backend.Work
 }
 
 // load agrees with the other ranks, packs this rank's slices and waits until every rank has.
-func (m *member) load(options Options) error {
+func (m *member) load(options Options) (err error) {
 	if err := m.agree(options.Settings); err != nil {
 		return err
 	}
-	plan, err := autotp.Derive(m.model.Graph, autotp.Options{Ranks: len(m.group.Peers), Deterministic: options.Deterministic})
-	if err != nil {
+	if err := m.openGuesser(options.Settings); err != nil {
 		return err
 	}
 	if m.machine, err = m.place(options.Threads); err != nil {
 		return err
 	}
-	if err := m.startDevice(options); err != nil {
+	if err := m.startDevices(options); err != nil {
 		return err
 	}
-	listing, err := code.Lower(m.model, plan, m.Rank(), nil)
+	room, err := m.lower(options.Settings)
 	if err != nil {
 		return err
-	}
-	need := demand{Weights: listing.WeightBytes()}
-	for _, group := range listing.Groups {
-		need.Pages = append(need.Pages, int64(group.PageBytes))
-	}
-	room, err := m.fitBeside(need)
-	if err != nil {
-		return fmt.Errorf("%s: %w", options.Dir, err)
 	}
 	m.spare = room.Spare
-	if m.limits, err = m.agreeOnLimits(listing); err != nil {
+	if m.limits, err = m.agreeOnLimits(m.listing); err != nil {
 		return err
 	}
 	if err := m.connect(options.Comm, options.Timeout, false); err != nil {
 		return err
 	}
-	if err := m.joinThreads(listing); err != nil {
+	if err := m.joinThreads(); err != nil {
 		return err
 	}
-	if m.program, err = program.Load(program.Rank{Model: m.model, Plan: plan, Device: m.device, Pool: m.pool, Comm: m.comm, Limits: m.limits}, listing, options.Progress); err != nil {
-		return err
+	progress := [2]func(done, total int64){options.Progress}
+	for i, p := range slices.Backward(m.parts()) {
+		if p.program, err = program.Load(program.Rank{Model: p.model, Plan: p.plan, Device: p.device, Pool: m.pool, Comm: m.comm, Limits: m.limits}, p.listing, progress[i]); err != nil {
+			return err
+		}
 	}
 	// This wait has no limit, unlike a collective's: loading may take one rank much longer.
 	if _, err = rendezvous.Exchange(m.group, true); err != nil {
@@ -130,11 +120,11 @@ func (m *member) load(options Options) error {
 	}
 	// Activations, scratch memory and the driver take a share of a GPU that only shows now.
 	if m.gpu != nil {
-		if room, err = m.fitBeside(demand{Pages: need.Pages}); err != nil {
+		if room, err = m.fitBeside(demand{Pages: m.pageBytes()}); err != nil {
 			return fmt.Errorf("%s, once loaded: %w", options.Dir, err)
 		}
 	}
-	return m.reserveCache(listing.Groups, room.Pages)
+	return m.reserveCaches(room.Pages)
 }
 
 // fail ends the job, and returns why it ended. A collective's error is often only the echo of a
@@ -158,26 +148,19 @@ func (m *member) close() {
 	if m.comm != nil {
 		m.comm.Close()
 	}
-	if m.program != nil {
-		m.program.Close()
-	}
-	if m.device != nil {
-		m.device.Close()
-	}
+	m.dropGuesser()
+	m.part.close()
 	if m.gpu != nil {
 		m.gpu.Close()
 	}
 	if m.pool != nil {
 		m.pool.Close()
 	}
-	if m.model != nil {
-		m.model.Close()
-	}
 }
 
 // follow runs steps until the job ends.
 func (m *member) follow(options Options) (err error) {
-	if m.model, err = options.open(); err != nil {
+	if m.model, err = options.open(source.Model, options.Dir, options.Precision); err != nil {
 		return err
 	}
 	err = m.load(options)
@@ -188,7 +171,7 @@ func (m *member) follow(options Options) (err error) {
 		if err = m.wire.shareStep(m.comm, step); err == nil && len(step.Tokens) == 0 {
 			err = m.followChange()
 		} else if err == nil {
-			_, err = m.program.Run(step)
+			_, err = m.run(step)
 		}
 	}
 	return err

@@ -43,7 +43,8 @@ func (w *wire) shareStep(comm *ccl.Comm, s *backend.Step) error {
 	w.begin()
 	if comm.Rank() == 0 {
 		w.message = appendList(appendList(appendList(w.message, s.Tokens), s.Runs), s.Wanted)
-		w.message = appendList(appendList(w.message, s.Copies), s.Discards)
+		w.message = appendList(appendList(appendList(w.message, s.Copies), s.Discards), s.Trails)
+		w.message = append(appendList(w.message, s.Given), byte(s.Pass))
 		for _, pages := range s.Pages {
 			w.message = appendList(w.message, pages)
 		}
@@ -51,7 +52,9 @@ func (w *wire) shareStep(comm *ccl.Comm, s *backend.Step) error {
 	data, err := w.share(comm)
 	if err == nil && comm.Rank() != 0 {
 		data = readList(readList(readList(data, &s.Tokens), &s.Runs), &s.Wanted)
-		data = readList(readList(data, &s.Copies), &s.Discards)
+		data = readList(readList(readList(data, &s.Copies), &s.Discards), &s.Trails)
+		data = readList(data, &s.Given)
+		s.Pass, data = backend.Pass(data[0]), data[1:]
 		for group := 0; len(data) > 0; group++ {
 			s.Pages = slices.Grow(s.Pages[:group], 1)[:group+1]
 			data = readList(data, &s.Pages[group])
@@ -62,7 +65,7 @@ func (w *wire) shareStep(comm *ccl.Comm, s *backend.Step) error {
 
 // plain types have no pointers and no padding.
 type plain interface {
-	int32 | backend.Run | backend.Copy | backend.Page
+	int32 | backend.Run | backend.Copy | backend.Page | backend.Trail
 }
 
 func bytesOf[T plain](list []T) []byte {

@@ -20,6 +20,8 @@ type Device interface {
 	Kernels() string
 	// MaxTokens is the most that a step may have.
 	MaxTokens() int
+	// SameBitsUpTo is the most tokens that a step may have for each to get the bits that it would get alone.
+	SameBitsUpTo() int
 
 	// Allocate returns room for floats. The host can reach them only if they are shared.
 	Allocate(floats int, shared bool) (*Block, error)

@@ -10,7 +10,10 @@ const PageTokens = 64
 // A Step is a flat list of tokens from any number of sequences. Prefill, decode, beams and batches
 // are all this one thing.
 type Step struct {
+	Pass   Pass
 	Tokens []int32
+	// Given has, for each token of a guesser that is given hidden features, the row that it takes over.
+	Given []int32
 	// Runs divide Tokens among the sequences, in order.
 	Runs []Run
 	// Pages has, for each group of the cache, the page numbers of each run's sequence, from its first
@@ -21,9 +24,23 @@ type Step struct {
 	// Copies are made before anything else, and then the Discards give their memory back.
 	Copies   []Copy
 	Discards []Page
+	// Trails take the place of Pages for the guessed tokens of a group that keeps a summary.
+	Trails []Trail
 
 	positions []int32
 }
+
+// A Pass says which program runs a step.
+type Pass int32
+
+// The passes.
+const (
+	ModelPass Pass = iota
+	// GuesserPass is given rows by the model's last step, in which each token has one.
+	GuesserPass
+	// ChainedPass is given rows by the guesser's own last step, in which each wanted token has one.
+	ChainedPass
+)
 
 // A Run is consecutive tokens of one sequence.
 type Run struct {
@@ -43,12 +60,18 @@ type Page struct{ Group, Number int32 }
 // A Copy duplicates a page.
 type Copy struct{ Group, From, To int32 }
 
+// A Trail is the page that gets the summary after one of a step's tokens.
+type Trail struct{ Group, Token, Page int32 }
+
 // Reset empties the step and keeps its memory.
 func (s *Step) Reset() {
 	for group := range s.Pages {
 		s.Pages[group] = s.Pages[group][:0]
 	}
-	*s = Step{s.Tokens[:0], s.Runs[:0], s.Pages, s.Wanted[:0], s.Copies[:0], s.Discards[:0], s.positions}
+	*s = Step{
+		Tokens: s.Tokens[:0], Given: s.Given[:0], Runs: s.Runs[:0], Pages: s.Pages, Wanted: s.Wanted[:0],
+		Copies: s.Copies[:0], Discards: s.Discards[:0], Trails: s.Trails[:0], positions: s.positions,
+	}
 }
 
 // IDs returns each token's id or its position.

@@ -69,6 +69,9 @@ type Sequence struct {
 	encoding int
 	// digests name the first full pages of Tokens.
 	digests []digest
+	// guesses follow the cached tokens in the step in hand, and trails has their pages in each group that needs some.
+	guesses []int
+	trails  []backend.Trail
 }
 
 // NewSequence takes over the tokens of a prompt.
@@ -90,13 +93,15 @@ func (c *Cache) Release(seq *Sequence) {
 	for _, g := range c.groups {
 		g.dropAll(*seq.table(g))
 	}
+	c.dropGuesses(seq)
 	seq.pages, seq.cached, seq.committed = nil, 0, 0
 }
 
-// Fork returns a sequence that continues seq with one more token.
+// Fork returns a sequence that continues seq, which has no guesses, with one more token.
 func (c *Cache) Fork(seq *Sequence, token int) Sequence {
 	child := *seq
 	child.Tokens, child.digests, child.pages = slices.Concat(seq.Tokens, []int{token}), slices.Clip(seq.digests), nil
+	child.guesses, child.trails = nil, nil
 	for _, g := range c.groups {
 		child.pages = append(child.pages, slices.Clone(*seq.table(g)))
 		for _, number := range *seq.table(g) {
@@ -106,52 +111,35 @@ func (c *Cache) Fork(seq *Sequence, token int) Sequence {
 	return child
 }
 
-// CutBack keeps only the first tokens of a sequence. Entries for tokens that have not been committed
-// are simply dropped. Where a group cannot go back so far, the sequence starts again from the longest
-// prefix that Match finds.
-func (c *Cache) CutBack(seq *Sequence, length int) {
-	seq.Tokens, seq.digests = seq.Tokens[:length], slices.Clip(seq.digests[:min(len(seq.digests), length/backend.PageTokens)])
-	if length >= seq.cached {
-		return
-	}
-	if slices.ContainsFunc(c.groups, func(g *group) bool {
-		return !g.rewinds() || slices.Contains((*seq.table(g))[g.first(length):pagesFor(length)], backend.NoPage)
-	}) {
-		c.Release(seq)
-		return
-	}
-	for _, g := range c.groups {
-		table := seq.table(g)
-		g.dropAll((*table)[pagesFor(length):])
-		*table = (*table)[:pagesFor(length)]
-	}
-	seq.cached, seq.committed = length, min(seq.committed, length)
-}
-
-// mustCopy reports whether the page that a sequence writes next is also another's, or a prefix.
+// mustCopy reports whether the page that a sequence writes next is also another's.
 func (g *group) mustCopy(seq *Sequence) bool {
 	if seq.cached%backend.PageTokens == 0 {
 		return false
 	}
-	open := g.pages[(*seq.table(g))[seq.cached/backend.PageTokens]]
-	return open.holders > 1 || open.name != digest{}
+	return g.pages[(*seq.table(g))[seq.cached/backend.PageTokens]].holders > 1
 }
 
-// Fits reports whether there is room for count more tokens of seq.
-func (c *Cache) Fits(seq *Sequence, count int) bool {
+// Fits reports whether there is room for count more tokens of seq, and for so many guesses after them.
+func (c *Cache) Fits(seq *Sequence, count, guesses int) bool {
 	end := seq.cached + count
 	return c.cost(func(g *group) int {
 		pages := g.held() + pagesFor(end) - max(pagesFor(seq.cached), g.firstWritten(end))
 		if g.mustCopy(seq) {
 			pages++
 		}
-		return min(pages, g.limit+1) // so that the cost cannot overflow
+		return min(pages+g.pagesForGuesses(end, guesses), g.limit+1) // so that the cost cannot overflow
 	}) <= capacity
 }
 
-// Extend adds to a step a run of count more tokens of seq, which have to fit.
-func (c *Cache) Extend(seq *Sequence, count int, step *backend.Step) {
-	run, end := backend.Run{Position: int32(seq.cached), Count: int32(count), Length: int32(len(seq.Tokens))}, seq.cached+count
+// Extend adds to a step a run of count more tokens of seq, which have to fit. Guesses may follow the
+// last of its tokens, and then Commit has to come before the next run.
+func (c *Cache) Extend(seq *Sequence, count int, guesses []int, step *backend.Step) {
+	end := seq.cached + count
+	run := backend.Run{Position: int32(seq.cached), Count: int32(count + len(guesses)), Length: int32(len(seq.Tokens))}
+	for _, token := range slices.Concat(seq.Tokens[seq.cached:end], guesses) {
+		step.Tokens = append(step.Tokens, int32(token))
+	}
+	seq.guesses = append(seq.guesses, guesses...)
 	step.Pages = slices.Grow(step.Pages[:0], len(c.groups))[:len(c.groups)]
 	for _, g := range c.groups {
 		table := seq.table(g)
@@ -167,10 +155,8 @@ func (c *Cache) Extend(seq *Sequence, count int, step *backend.Step) {
 		for len(*table) < pagesFor(end) {
 			*table = append(*table, c.take(g, step))
 		}
+		c.placeGuesses(g, seq, end, step)
 		run.Pages, step.Pages[g.number] = int32(len(step.Pages[g.number])), append(step.Pages[g.number], *table...)
-	}
-	for _, token := range seq.Tokens[seq.cached:end] {
-		step.Tokens = append(step.Tokens, int32(token))
 	}
 	step.Runs, seq.cached = append(step.Runs, run), end
 }

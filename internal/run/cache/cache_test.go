@@ -51,14 +51,14 @@ func (r *rig) page(group int, number int32) *[page]uint64 {
 	return r.memory[key]
 }
 
-// add reports whether up to count tokens joined the step.
-func (r *rig) add(seq *cache.Sequence, count int) bool {
+// add reports whether up to count tokens joined the step. Guesses follow the last token.
+func (r *rig) add(seq *cache.Sequence, count int, guesses ...int) bool {
 	r.Match(seq, len(seq.Tokens)-1)
-	if count = min(count, len(seq.Tokens)-seq.Cached()); count == 0 || !r.Fits(seq, count) {
+	if count = min(count, len(seq.Tokens)-seq.Cached()); count == 0 || !r.Fits(seq, count, len(guesses)) {
 		return false
 	}
-	r.Extend(seq, count, &r.step)
-	r.runs = append(r.runs, seq.Tokens)
+	r.Extend(seq, count, guesses, &r.step)
+	r.runs = append(r.runs, slices.Concat(seq.Tokens, guesses))
 	return true
 }
 
@@ -69,6 +69,7 @@ func (r *rig) run() {
 	for _, p := range r.step.Discards {
 		delete(r.memory, p)
 	}
+	row := int32(0)
 	for i, run := range r.step.Runs {
 		hashes, hash := []uint64{}, uint64(1)
 		for _, token := range r.runs[i] {
@@ -76,8 +77,15 @@ func (r *rig) run() {
 			hashes = append(hashes, hash)
 		}
 		for group := range r.groups {
-			r.runLayer(group, r.step.Pages[group][run.Pages:], hashes, int(run.Position), int(run.Position+run.Count))
+			end := run.Position + run.Count
+			for _, trail := range r.step.Trails {
+				if int(trail.Group) == group && trail.Token >= row && trail.Token < row+run.Count {
+					r.page(group, trail.Page)[0], end = hashes[run.Position+trail.Token-row], end-1
+				}
+			}
+			r.runLayer(group, r.step.Pages[group][run.Pages:], hashes, int(run.Position), int(end))
 		}
+		row += run.Count
 	}
 	share := 0.0
 	for p := range r.memory {
@@ -150,7 +158,11 @@ func TestEveryTokenFindsItsPastUnderEveryPolicy(t *testing.T) {
 				r.Release(seq)
 				*seq = child
 			case 2:
-				r.CutBack(seq, max(len(seq.Tokens)-random.IntN(3*page)>>random.IntN(7), 0))
+				if guesses := text(random.Uint64N(2), random.IntN(page)); len(seq.Tokens) > 0 && r.add(seq, len(seq.Tokens), guesses...) {
+					r.run()
+					seq.Tokens = append(append(seq.Tokens, guesses[:random.IntN(len(guesses)+1)]...), random.IntN(2))
+					r.Commit(seq)
+				}
 			case 3:
 				seq.Tokens = append(seq.Tokens, text(random.Uint64N(2), random.IntN(2*page))...)
 			case 4, 5:
@@ -203,23 +215,36 @@ func TestPromptsReuseWhatAWindowHasPassed(t *testing.T) {
 	}
 }
 
-func TestRejectedTokensCostLittleAndBecomeNoPrefix(t *testing.T) {
-	const standing = 3*page - 4
-	for state, again := range map[graph.State]int{everything: 1, window(5): 1, summary: page - 4 + 2 + 1} {
-		r, seq := newRig(t, cache.Group{State: state, Pages: 100}), cache.NewSequence(text(1, standing))
-		r.compute(&seq, 4*page)
-		seq.Tokens = text(1, standing+8)
-		guessed := cache.NewSequence(slices.Clone(seq.Tokens))
-		r.add(&seq, 8)
-		r.run()
-		r.CutBack(&seq, standing+2)
-		r.Commit(&seq)
-		seq.Tokens = append(seq.Tokens, -1)
-		if got := r.compute(&seq, 4*page); got != again {
-			t.Errorf("%+v computed %d tokens, want %d", state, got, again)
+func TestRejectedGuessesCostNothingAndBecomeNoPrefix(t *testing.T) {
+	const known = 3*page - 4
+	for _, state := range []graph.State{everything, window(5), summary} {
+		for standing := range 8 {
+			r, seq := newRig(t, cache.Group{State: state, Pages: 100}), cache.NewSequence(text(1, known))
+			guessed := cache.NewSequence(text(1, known+7))
+			r.add(&seq, known, guessed.Tokens[known:]...)
+			r.run()
+			seq.Tokens = append(text(1, known+standing), -1)
+			if r.Commit(&seq); r.compute(&seq, page) != 1 {
+				t.Errorf("%+v: with %d guesses standing, more than the next token was computed", state, standing)
+			}
+			if got, want := r.Match(&guessed, known+7), (known+standing)/page*page; got != want {
+				t.Errorf("%+v: with %d guesses standing, the guessed text matches %d tokens, want %d", state, standing, got, want)
+			}
 		}
-		if got := r.Match(&guessed, standing+8); got != 2*page {
-			t.Errorf("%+v: the rejected text matches %d tokens", state, got)
+	}
+}
+
+func TestASummaryServesATurnThatRewritesThePromptsEnd(t *testing.T) {
+	for prompt := 10 * page; prompt < 11*page; prompt++ {
+		r := newRig(t, cache.Group{State: everything, Pages: 1000}, cache.Group{State: summary, Pages: 1000})
+		first := cache.NewSequence(text(1, prompt))
+		for r.compute(&first, 4*page); len(first.Tokens) < prompt+4*page; r.compute(&first, 1) {
+			first.Tokens = append(first.Tokens, 1)
+		}
+		r.Release(&first)
+		second := cache.NewSequence(append(text(1, prompt-8), -1))
+		if got := r.compute(&second, 4*page); got > page {
+			t.Errorf("after a prompt of %d, the next turn computed %d tokens", prompt, got)
 		}
 	}
 }
@@ -228,7 +253,7 @@ func TestGroupsShareOneBudget(t *testing.T) {
 	// A page of the first group is a tenth of the cache, and one of the second a twentieth.
 	r := newRig(t, cache.Group{State: window(2), Pages: 10}, cache.Group{State: everything, Pages: 20})
 	seq := cache.NewSequence(text(1, 20*page))
-	if r.Capacity() != 6*page || r.Fits(&seq, 6*page+1) || !r.add(&seq, 6*page) {
+	if r.Capacity() != 6*page || r.Fits(&seq, 6*page+1, 0) || !r.add(&seq, 6*page) {
 		t.Fatalf("the cache takes %d tokens at once", r.Capacity())
 	}
 	for more := true; more; more = r.add(&seq, page) {
@@ -238,16 +263,5 @@ func TestGroupsShareOneBudget(t *testing.T) {
 	// The window needs two pages to go on, which leaves 16 of the others.
 	if seq.Cached() != 16*page {
 		t.Errorf("the sequence got to %d pages", seq.Cached()/page)
-	}
-}
-
-func TestCuttingBackIntoAPrefixLeavesItIntact(t *testing.T) {
-	r, seq := newRig(t, cache.Group{State: everything, Pages: 100}), cache.NewSequence(text(1, 2*page))
-	r.compute(&seq, page)
-	r.CutBack(&seq, 2*page-3)
-	seq.Tokens = append(seq.Tokens, -1)
-	longer := cache.NewSequence(text(1, 2*page+1))
-	if rewritten, extended := r.compute(&seq, page), r.compute(&longer, page); rewritten != 1 || extended != 1 {
-		t.Errorf("the two computed %d and %d tokens", rewritten, extended)
 	}
 }

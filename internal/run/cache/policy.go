@@ -40,11 +40,14 @@ func (entries) rewinds() bool        { return true }
 func (e entries) reach() int         { return max(pagesFor(e.window), 16) }
 
 // summary has a state of fixed size. A page holds it as it was after the page's latest token, so a
-// full page is a snapshot. A run leaves only its last two.
+// full page is a snapshot. A run leaves only the last ones.
 type summary struct{}
 
+// rewritten is how many of a prompt's last tokens the next turn of a conversation may have otherwise.
+const rewritten = 16
+
 func (summary) first(position int) int   { return max(position-1, 0) / backend.PageTokens }
-func (summary) firstWritten(end int) int { return pagesFor(end) - 2 }
+func (summary) firstWritten(end int) int { return pagesFor(end-rewritten) - 2 }
 func (summary) rewinds() bool            { return false }
 func (summary) reach() int               { return 1 }
 

@@ -92,9 +92,10 @@ func (c *Cache) longestKnown(seq *Sequence, from, limit int) int {
 	return longest
 }
 
-// Commit says that a sequence's cached tokens stand. Only then do its full pages become prefixes, and
-// does it give back the pages that it has passed.
+// Commit says that a sequence's cached tokens stand, and so do the guesses that its Tokens now have. Only
+// then do its full pages become prefixes, and does it give back the pages that it has passed.
 func (c *Cache) Commit(seq *Sequence) {
+	c.settle(seq)
 	for _, g := range c.groups {
 		for i := seq.committed / backend.PageTokens; i < seq.cached/backend.PageTokens && !seq.Private; i++ {
 			g.publish(&(*seq.table(g))[i], seq.digest(i))

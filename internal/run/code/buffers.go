@@ -13,6 +13,8 @@ type Buffer struct {
 	// Shared marks one that the host reads or writes, and InBody one that needs room for every token
 	// of a step and not only for those whose logits are wanted.
 	Shared, InBody bool
+	// Reserved marks one that holds a single value.
+	Reserved bool
 }
 
 // Floats is the buffer's size.
@@ -63,7 +65,7 @@ func padded(width, picks int) Buffer {
 func (c *lowerer) take(width int, like Buffer) Value {
 	v := Value{Width: width}
 	for i, b := range c.Buffers {
-		if c.readers[i+1] == 0 && !c.recent[i+1] && b.Stride == like.Stride && b.Picks == like.Picks {
+		if c.readers[i+1] == 0 && !c.recent[i+1] && !b.Reserved && b.Stride == like.Stride && b.Picks == like.Picks {
 			v.Buffer = i + 1
 			break
 		}
@@ -92,7 +94,7 @@ func (c *lowerer) share(values ...Value) {
 
 func (c *lowerer) live() (values []Value) {
 	for i, b := range c.Buffers {
-		if c.readers[i+1] > 0 {
+		if c.readers[i+1] > 0 && !b.Reserved {
 			values = append(values, Value{i + 1, 0, b.Stride})
 		}
 	}

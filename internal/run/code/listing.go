@@ -26,6 +26,10 @@ type Listing struct {
 	// Carried is what the tail takes over from the body.
 	Carried []Value
 	Logits  Value
+
+	// The host copies rows from one step's Handed, as Handing says, to a guesser's Given before its step.
+	Handing       Handing
+	Handed, Given Value
 }
 
 // An Instruction is one of the types of this package.

@@ -39,21 +39,26 @@ type lowerer struct {
 	emitted []Instruction
 }
 
-// Lower returns a rank's listing. It reads no weights. The adapter may be nil, and has no effect on
-// the Matrices, Vectors and Groups.
-func Lower(model *weights.Model, plan *autotp.Plan, rank int, adapter lora.Adapter) (*Listing, error) {
+// Options have no effect on a listing's Matrices, Vectors and Groups.
+type Options struct {
+	Adapter lora.Adapter
+	Handing Handing
+}
+
+// Lower returns a rank's listing. It reads no weights.
+func Lower(model *weights.Model, plan *autotp.Plan, rank int, options Options) (*Listing, error) {
 	held := newLayout(model, plan, rank)
 	c := &lowerer{
-		Listing: &Listing{Matrices: held.matrices}, layout: held, adapter: adapter, inBody: true,
+		Listing: &Listing{Matrices: held.matrices, Handing: options.Handing}, layout: held, adapter: options.Adapter, inBody: true,
 		values: map[*autotp.Action]Value{}, uses: map[*autotp.Action]int{}, readers: map[int]int{}, recent: map[int]bool{},
 		stored: map[attended]CachePlace{},
 	}
-	bodyEnd, last := 0, plan.Actions[len(plan.Actions)-1]
+	bodyEnd, last, handed := 0, plan.Actions[len(plan.Actions)-1], c.handedAction()
 	for i, action := range plan.Actions {
 		for _, input := range action.Inputs {
 			c.uses[input]++
 		}
-		if action.Node.Declare().Positional {
+		if action.Node.Declare().Positional || action == handed && c.Handing == HandsAll {
 			bodyEnd = i
 		}
 	}
@@ -61,6 +66,9 @@ func Lower(model *weights.Model, plan *autotp.Plan, rank int, adapter lora.Adapt
 	for i, action := range plan.Actions {
 		if err := c.lower(action); err != nil {
 			return nil, err
+		}
+		if action == handed {
+			c.hand(c.values[action])
 		}
 		for _, input := range action.Inputs {
 			c.taken = append(c.taken, c.values[input])

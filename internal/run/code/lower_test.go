@@ -26,7 +26,7 @@ func lower(t *testing.T, changes map[string]any, dtype string, ranks, rank int, 
 		config[key] = value
 	}
 	testmodel.WriteJSON(t, filepath.Join(dir, "config.json"), config)
-	model, err := weights.Open(source.Random, dir, weights.Precision{DType: dtype})
+	model, err := weights.Open(source.Model.Random, dir, weights.Precision{DType: dtype})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -34,7 +34,7 @@ func lower(t *testing.T, changes map[string]any, dtype string, ranks, rank int, 
 	if err != nil {
 		t.Fatal(err)
 	}
-	listing, err := code.Lower(model, plan, rank, adapter)
+	listing, err := code.Lower(model, plan, rank, code.Options{Adapter: adapter})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -43,15 +43,20 @@ func (l *Listing) BytesPerToken() (total int64) {
 
 // CacheBytes is the most that a sequence of up to so many tokens holds between steps.
 func (l *Listing) CacheBytes(tokens int) (total int64) {
-	pagesFor := func(tokens int) int { return (tokens + cpukernels.PageTokens - 1) / cpukernels.PageTokens }
 	for _, g := range l.Groups {
-		pages := pagesFor(tokens)
-		if g.State.Keeps == graph.KeepsSummary {
-			pages = min(pages, 1)
-		} else if g.State.Window > 0 {
-			pages = min(pages, pagesFor(g.State.Window-1)+1) // a window may straddle a page
-		}
-		total += int64(pages) * int64(g.PageBytes)
+		total += int64(g.Pages(tokens)) * int64(g.PageBytes)
 	}
 	return total
+}
+
+// Pages is the most that a sequence of up to so many tokens holds between steps.
+func (g CacheGroup) Pages(tokens int) int {
+	pagesFor := func(tokens int) int { return (tokens + cpukernels.PageTokens - 1) / cpukernels.PageTokens }
+	switch {
+	case g.State.Keeps == graph.KeepsSummary:
+		return min(pagesFor(tokens), 1)
+	case g.State.Window > 0:
+		return min(pagesFor(tokens), pagesFor(g.State.Window-1)+1) // a window may straddle a page
+	}
+	return pagesFor(tokens)
 }

@@ -3,6 +3,7 @@ package cpu
 
 import (
 	"math"
+	"slices"
 
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/run/backend"
@@ -12,21 +13,24 @@ import (
 type Device struct {
 	pool  *cpukernels.Pool
 	cache []cacheGroup
-	// shared is nil unless the ranks have joined. Its end has the logits.
-	shared []byte
-	logits []float32
-	rank   int
-	step   cpukernels.Step
+	*peers
+	step cpukernels.Step
 }
 
 // New returns a device on the pool, which has to outlast it.
-func New(pool *cpukernels.Pool) *Device { return &Device{pool: pool} }
+func New(pool *cpukernels.Pool) *Device { return &Device{pool: pool, peers: new(peers)} }
+
+// Twin returns a device for a second program, which runs in turn with the first. It has a cache of its own.
+func (d *Device) Twin() *Device { return &Device{pool: d.pool, peers: d.peers} }
 
 // Kernels names the pool's kernel set.
 func (d *Device) Kernels() string { return d.pool.Kernels() }
 
 // MaxTokens is where larger steps no longer make products faster.
 func (*Device) MaxTokens() int { return 2048 }
+
+// SameBitsUpTo is no limit.
+func (*Device) SameBitsUpTo() int { return math.MaxInt }
 
 // Close frees the cache and leaves the other ranks.
 func (d *Device) Close() {
@@ -52,6 +56,13 @@ func (d *Device) Begin(step *backend.Step) {
 	d.step.Spans, d.step.Caches = step.AppendSpans(d.step.Spans[:0], math.MaxInt32), d.step.Caches[:0]
 	for i, group := range d.cache {
 		d.step.Caches = append(d.step.Caches, cpukernels.Cache{Memory: group.memory, PageBytes: group.pageBytes, Pages: step.Pages[i]})
+	}
+	for _, trail := range step.Trails {
+		cache := &d.step.Caches[trail.Group]
+		if cache.Trails == nil {
+			cache.Trails = slices.Repeat([]int32{backend.NoPage}, len(step.Tokens))
+		}
+		cache.Trails[trail.Token] = trail.Page
 	}
 }
 

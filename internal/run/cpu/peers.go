@@ -13,16 +13,28 @@ import (
 	"github.com/cleave/cleave/internal/run/code"
 )
 
+// peers is the memory that a host's ranks share.
+type peers struct {
+	// shared is nil unless the ranks have joined. Its end has the logits.
+	shared []byte
+	logits []float32
+	rank   int
+}
+
 // Join lets the threads of ranks on one host run their sums and deliver their logits, which the host
-// otherwise does on one thread. share makes a file of zeros on one rank, and gives it to all.
-func (d *Device) Join(share func(bytes int) (*os.File, error), rank, ranks int, listing *code.Listing, limits code.Limits) error {
-	widest := 0
-	for _, instruction := range slices.Concat(listing.Body, listing.Tail) {
-		if sum, ok := instruction.(code.AllReduce); ok {
-			widest = max(widest, sum.X.Width)
+// otherwise does on one thread. share makes a file of zeros on one rank, and gives it to all. The listings
+// are those of the device and its twin.
+func (d *Device) Join(share func(bytes int) (*os.File, error), rank, ranks int, limits code.Limits, listings ...*code.Listing) error {
+	widest, logits := 0, 0
+	for _, listing := range listings {
+		for _, instruction := range slices.Concat(listing.Body, listing.Tail) {
+			if sum, ok := instruction.(code.AllReduce); ok {
+				widest = max(widest, sum.X.Width)
+			}
 		}
+		logits = max(logits, listing.Buffers[listing.Logits.Buffer-1].Floats(limits))
 	}
-	sums, logits := cpukernels.PeerBytes(ranks, widest*limits.Tokens), listing.Buffers[listing.Logits.Buffer-1].Floats(limits)
+	sums := cpukernels.PeerBytes(ranks, widest*limits.Tokens)
 	file, err := share(sums + 4*logits)
 	if err != nil {
 		return err

@@ -57,7 +57,7 @@ func (d *device) attend(i code.Attend, m *backend.Memory, tokens int) {
 		unseen := max(int(run.Position)+1-cmp.Or(a.Window, math.MaxInt), 0)
 		d.work.CacheBytes += int64(int(run.Position+run.Count)-unseen) * int64(a.PageBytes()/backend.PageTokens)
 	}
-	spans, splits, variant := len(d.batch.spans), d.splits(y.Count*a.Heads), variants[a.Format]
+	spans, splits, variant := len(d.batch.spans), d.splits(y.Count, a.Heads), variants[a.Format]
 	if splits > 1 {
 		d.grow(&d.partials, 4*(a.HeadSize+2)*y.Count*a.Heads*splits, false)
 	}
@@ -83,13 +83,17 @@ func (d *device) attend(i code.Attend, m *backend.Memory, tokens int) {
 	}
 }
 
-// splits is the number of blocks that share a query's pages, so that a few queries fill the card.
-func (d *device) splits(queries int) int {
+// splits is the number of blocks that share a query's pages, so that a few queries fill the card. Few
+// tokens are split as one is, which gives each page the same block and so each token the same bits.
+func (d *device) splits(tokens, heads int) int {
 	const enoughBlocks = 1024
 	if d.options.Deterministic {
 		return 1
 	}
-	return max(min(ceilDiv(d.batch.longest, C.ATTENTION_WARPS), enoughBlocks/queries), 1)
+	if tokens <= mostStreamedRows {
+		tokens = 1
+	}
+	return max(min(ceilDiv(d.batch.longest, C.ATTENTION_WARPS), enoughBlocks/(tokens*heads)), 1)
 }
 
 func (d *device) slopesOf(a *cpukernels.Attention) address {

@@ -3,12 +3,24 @@ package cuda
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/cleave/cleave/internal/run/backend"
 	"github.com/cleave/cleave/internal/run/code"
 	"github.com/cleave/cleave/models"
+	"github.com/cleave/cleave/models/graph"
 )
+
+var errRecurrent = fmt.Errorf("recurrent layers (DeltaNet, Mamba-2 and convolutions) are %w on a GPU; use --device cpu", models.ErrUnsupported)
+
+// CheckGraph refuses, before any weight is fetched, what Bind would.
+func CheckGraph(g *graph.Graph) error {
+	if slices.ContainsFunc(g.Nodes, func(node *graph.Node) bool { return node.Declare().State.Keeps == graph.KeepsSummary }) {
+		return errRecurrent
+	}
+	return nil
+}
 
 // A routine queues the kernels of some instructions.
 type routine struct {
@@ -74,7 +86,7 @@ func (d *device) kernelOf(instruction code.Instruction, m *backend.Memory) (func
 	case code.Clear:
 		return func(n int) { d.clear(m.Rows(i.Y, n)) }, nil
 	case code.Convolve, code.Recur:
-		return nil, fmt.Errorf("recurrent layers (DeltaNet, Mamba-2 and convolutions) are %w on a GPU; use --device cpu", models.ErrUnsupported)
+		return nil, errRecurrent
 	}
 	return nil, fmt.Errorf("%T is %w on a GPU; use --device cpu", instruction, models.ErrUnsupported)
 }

@@ -61,6 +61,13 @@ func (d *device) Kernels() string { return "cuda " + d.Architecture }
 
 func (*device) MaxTokens() int { return C.MAX_ROWS }
 
+func (d *device) SameBitsUpTo() int {
+	if d.options.Deterministic {
+		return C.MAX_ROWS
+	}
+	return mostStreamedRows
+}
+
 func (d *device) Close() {
 	if d.wait(); d.cublas != nil {
 		d.checkCuBLAS("cublasDestroy", C.cublasDestroy(d.calls, d.cublas))

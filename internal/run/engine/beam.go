@@ -69,7 +69,7 @@ func newBeamSearch(j *job, r *Request, pages *cache.Cache) *beamSearch {
 }
 
 // consume notes a beam's best extensions. The beams of one round may arrive in different steps.
-func (b *beamSearch) consume(s *sampler, seq *sequence, _ int, row logits) func() {
+func (b *beamSearch) consume(s *sampler, seq *sequence, _ []int, row logits) func() {
 	from := b.beams[slices.Index(b.job.sequences, seq)]
 	scores, offset := row.values, float32(row.LogSum)
 	if b.Sampling != nil || b.changeScores(len(seq.Tokens)-len(b.Prompt)) {
@@ -132,7 +132,7 @@ func (b *beamSearch) advance() {
 		if len(next) == b.Beams.Count {
 			break
 		}
-		child := &beam{&sequence{b.pages.Fork(&e.from.seq.Sequence, e.id), e.from.seq.wanted}, e.score, slices.Concat(e.from.logprobs, []float32{e.logprob})}
+		child := &beam{&sequence{Sequence: b.pages.Fork(&e.from.seq.Sequence, e.id), wanted: e.from.seq.wanted}, e.score, slices.Concat(e.from.logprobs, []float32{e.logprob})}
 		finish := b.finish(child.seq.Tokens)
 		if finish == "" {
 			next = append(next, child)
@@ -140,7 +140,7 @@ func (b *beamSearch) advance() {
 		}
 		b.pages.Release(&child.seq.Sequence)
 		if place < b.Beams.Count {
-			output := Output{IDs: child.seq.Tokens[len(b.Prompt):], Scores: Scores{Logprobs: child.logprobs}, Finish: finish}
+			output := Output{IDs: child.seq.Tokens[len(b.Prompt):], Scores: Scores{Logprobs: child.logprobs}, Steps: generated, Finish: finish}
 			b.finished = append(b.finished, hypothesis{output, b.normalized(e.score, generated)})
 		}
 	}

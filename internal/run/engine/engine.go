@@ -31,10 +31,24 @@ type Runner interface {
 	Close()
 }
 
-// Limits are the sizes that a Runner has.
+// Limits say what a Runner has.
 type Limits struct {
-	Step  code.Limits
+	Step code.Limits
+	// SameBitsUpTo is the most tokens that a step may have for each to get the bits that it would get alone.
+	SameBitsUpTo int
+	Model        Model
+	// Guesser is nil where the runner has none.
+	Guesser *Model
+}
+
+// A Model is what the engine knows of one that a Runner runs.
+type Model struct {
 	Cache cache.Sizes
+	// A Context of 0 is no limit.
+	Context, Vocabulary int
+	HasExperts          bool
+	// IsGiven marks a guesser that needs hidden features with each token.
+	IsGiven bool
 }
 
 // An Engine runs the requests of any number of goroutines together.
@@ -53,19 +67,19 @@ type Engine struct {
 }
 
 // Start calls open on the thread that will run the steps, which ends with the engine.
-func Start(open func() (Runner, Limits, error)) (*Engine, error) {
+func Start(speculation Speculation, open func() (Runner, Limits, error)) (*Engine, error) {
 	e := &Engine{wake: make(chan struct{}, 1), ended: make(chan struct{})}
 	opened := make(chan error)
 	go func() {
 		runtime.LockOSThread()
 		defer close(e.ended)
 		runner, limits, err := open()
-		e.runner, e.cache = runner, cache.New(limits.Cache)
+		e.runner, e.cache = runner, cache.New(limits.Model.Cache)
 		if opened <- err; err != nil {
 			return
 		}
 		defer runner.Close()
-		e.serve(&scheduler{runner: runner, limits: limits.Step, cache: e.cache})
+		e.serve(newScheduler(runner, limits, e.cache, speculation))
 	}()
 	if err := <-opened; err != nil {
 		return nil, err
@@ -81,7 +95,7 @@ func (e *Engine) serve(s *scheduler) {
 			return
 		}
 		if exclusive != nil {
-			s.cache.Forget()
+			s.forget()
 			exclusive.fail(exclusive.exclusive())
 			continue
 		}
@@ -130,6 +144,8 @@ type Load struct {
 	Requests, CacheTokens int
 	// ReusedTokens is a running total of the tokens that cached prefixes have saved.
 	ReusedTokens int64
+	// GuessedTokens is one of the guesses that steps have checked, and AcceptedTokens of those that stood.
+	GuessedTokens, AcceptedTokens int64
 }
 
 // Load returns the load before the latest step.

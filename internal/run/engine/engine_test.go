@@ -11,10 +11,7 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/run/backend"
-	"github.com/cleave/cleave/internal/run/cache"
-	"github.com/cleave/cleave/internal/run/code"
 )
 
 const (
@@ -22,89 +19,6 @@ const (
 	page       = backend.PageTokens
 	switchAt   = 3*page + 10
 )
-
-// A fakeRunner's logits depend on everything that it finds in a sequence's pages, so a wrong, stale
-// or overwritten page changes them.
-type fakeRunner struct {
-	cache [][page]uint64
-	// gate, if set, has to let each step through.
-	gate    chan error
-	touched int
-	pool    *cpukernels.Pool
-}
-
-func encoded(token, length int) uint64 {
-	return uint64(1 + token + vocabulary*min(length/(switchAt+1), 1))
-}
-
-func logitsAfter(past []uint64) []float32 {
-	var hash uint64
-	for _, value := range past {
-		hash = hash*1099511628211 + value
-	}
-	random, row := rand.New(rand.NewPCG(hash, 1)), make([]float32, vocabulary)
-	for i := range row {
-		row[i] = 4 * random.Float32()
-	}
-	return row
-}
-
-func (f *fakeRunner) Run(step *backend.Step) (cpukernels.Rows, error) {
-	if f.gate != nil {
-		if err := <-f.gate; err != nil {
-			return cpukernels.Rows{}, err
-		}
-	}
-	for _, c := range step.Copies {
-		f.cache[c.To] = f.cache[c.From]
-	}
-	f.touched = max(f.touched, int(slices.Max(step.Pages[0]))+1)
-	rows, index := cpukernels.Rows{Stride: vocabulary, Width: vocabulary, Count: len(step.Wanted)}, int32(0)
-	for _, run := range step.Runs {
-		var past []uint64
-		for position := range run.Position + run.Count {
-			slot := &f.cache[step.Pages[0][run.Pages+position/page]][position%page]
-			if position < run.Position {
-				past = append(past, *slot)
-				continue
-			}
-			*slot = encoded(int(step.Tokens[index]), int(run.Length))
-			if past = append(past, *slot); slices.Contains(step.Wanted, index) {
-				rows.Data = append(rows.Data, logitsAfter(past)...)
-			}
-			index++
-		}
-	}
-	return rows, nil
-}
-
-func (f *fakeRunner) Pool() *cpukernels.Pool { return f.pool }
-
-func (*fakeRunner) Project(int, float64) (code.Limits, error) {
-	return code.Limits{}, errors.ErrUnsupported
-}
-
-var plainPool, _ = cpukernels.New(cpukernels.Options{})
-
-func (*fakeRunner) Work() backend.Work { return backend.Work{} }
-func (*fakeRunner) Abort(error)        {}
-func (f *fakeRunner) Close()           { f.pool.Close() }
-
-func start(t *testing.T, pages int) (*Engine, *fakeRunner) {
-	pool, err := cpukernels.New(cpukernels.Options{Threads: 1 + pages%3})
-	if err != nil {
-		t.Fatal(err)
-	}
-	runner := &fakeRunner{cache: make([][page]uint64, pages), pool: pool}
-	e, err := Start(func() (Runner, Limits, error) {
-		return runner, Limits{code.Limits{Tokens: 256, Logits: 100}, cache.Sizes{Groups: []cache.Group{{Pages: pages}}, VoidAfter: []int{switchAt}}}, nil
-	})
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(e.Close)
-	return e, runner
-}
 
 func prompt(seed uint64, length int) []int {
 	random, tokens := rand.New(rand.NewPCG(seed, 2)), make([]int, length)
@@ -132,7 +46,7 @@ func requireUncached(t *testing.T, r Request, got Output) {
 		for _, token := range tokens {
 			past = append(past, encoded(token, len(tokens)))
 		}
-		row := logits{values: logitsAfter(past)}
+		row := logits{values: logitsAfter(past...)}
 		if _, row.LogSum = plainPool.LogSumExp(row.values); got.Logprobs[i] != row.logprob(id) {
 			t.Errorf("token %d after a prompt of %d has %v, want %v", i, len(r.Prompt), got.Logprobs[i], row.logprob(id))
 			return
@@ -323,7 +237,7 @@ func TestAFailedStepFailsEverything(t *testing.T) {
 
 func TestTopLogprobsComeBeforeTheRules(t *testing.T) {
 	e, _ := start(t, 5)
-	row := logitsAfter([]uint64{encoded(7, 1)})
+	row := logitsAfter(encoded(7, 1))
 	ids := []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}
 	slices.SortFunc(ids, func(a, b int) int { return cmp.Compare(row[b], row[a]) })
 	got := generate(t, e, Request{Prompt: []int{7}, MaxNewTokens: 1, TopLogprobs: 2, Rules: Rules{Suppress: ids[:1]}})

@@ -57,13 +57,14 @@ func (e *Engine) Generate(ctx context.Context, r Request) iter.Seq2[Output, erro
 			return
 		}
 		// With no new token, the last one's logits go unused, but a rotary embedding may depend on the full length.
-		seq := &sequence{cache.NewSequence(slices.Clone(r.Prompt)), len(r.Prompt) - 1}
+		seq := &sequence{Sequence: cache.NewSequence(slices.Clone(r.Prompt)), wanted: len(r.Prompt) - 1}
 		seq.Private = r.MaxNewTokens == 0
 		j := &job{sequences: []*sequence{seq}}
 		if r.Beams.Count > 1 {
 			j.consume = newBeamSearch(j, &r, e.cache).consume
 		} else {
-			j.consume = followOne(j, &r)
+			seq.reply = newReply(j, &r)
+			j.consume = seq.reply.consume
 		}
 		if r.ScorePrompt {
 			seq.wanted, j.consume = 0, scorePrompt(j, &r, j.consume)
@@ -74,42 +75,15 @@ func (e *Engine) Generate(ctx context.Context, r Request) iter.Seq2[Output, erro
 
 // scorePrompt takes the logits within the prompt, and leaves those after it to next.
 func scorePrompt(j *job, r *Request, next consumer) consumer {
-	return func(s *sampler, seq *sequence, position int, row logits) func() {
-		if position+1 >= len(r.Prompt) {
-			return next(s, seq, position, row)
+	return func(s *sampler, seq *sequence, tokens []int, row logits) func() {
+		if len(tokens) >= len(r.Prompt) {
+			return next(s, seq, tokens, row)
 		}
-		scores := s.rate(row, r.Prompt[position+1], r.TopLogprobs)
+		scores := s.rate(row, r.Prompt[len(tokens)], r.TopLogprobs)
 		return func() {
-			if j.prompt.extend(scores); r.MaxNewTokens == 0 && position+2 == len(r.Prompt) {
+			if j.prompt.extend(scores); r.MaxNewTokens == 0 && len(tokens)+1 == len(r.Prompt) {
 				j.emit(Output{Finish: FinishLength})
 			}
-		}
-	}
-}
-
-// followOne has one row in a step, so it may draw as it looks.
-func followOne(j *job, r *Request) consumer {
-	random := r.random()
-	return func(s *sampler, seq *sequence, _ int, row logits) func() {
-		scores, id := row.values, row.Best
-		changed := r.changeScores(len(seq.Tokens) - len(r.Prompt))
-		if changed {
-			scores = s.copyOf(scores, 0)
-			r.apply(scores, row.values, 0, seq.Tokens)
-		}
-		if r.Sampling != nil {
-			id = s.draw(scores, r.Sampling, random.Float64())
-		} else if changed {
-			largest, _ := s.logSumExp(scores)
-			id = slices.Index(scores, largest)
-		}
-		if id < 0 || scores[id] == forbidden {
-			return func() { j.fail(errNoToken) }
-		}
-		rated := s.rate(row, id, r.TopLogprobs)
-		return func() {
-			seq.Tokens = append(seq.Tokens, id)
-			j.emit(Output{IDs: []int{id}, Scores: rated, Finish: r.finish(seq.Tokens)})
 		}
 	}
 }

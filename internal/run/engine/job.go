@@ -23,6 +23,8 @@ type Output struct {
 	Scores
 	// Prompt rates each token of the prompt but the first, on the first Output of a request that asks.
 	Prompt Scores
+	// Steps counts the passes of the model that gave IDs.
+	Steps int
 	// Finish is set on the last Output.
 	Finish string
 }
@@ -52,7 +54,7 @@ func (s *Scores) extend(more Scores) {
 }
 
 func (o *Output) extend(more Output) {
-	o.IDs, o.Finish = append(o.IDs, more.IDs...), more.Finish
+	o.IDs, o.Steps, o.Finish = append(o.IDs, more.IDs...), o.Steps+more.Steps, more.Finish
 	o.Scores.extend(more.Scores)
 }
 
@@ -73,9 +75,9 @@ func WithObserver(ctx context.Context, observer Observer) context.Context {
 	return context.WithValue(ctx, observerKey{}, observer)
 }
 
-// A consumer looks at the logits that follow token `position` of a sequence, and returns what to do
-// about them. The rows of a step are looked at together, so only that may change the job or the cache.
-type consumer func(s *sampler, seq *sequence, position int, row logits) (act func())
+// A consumer looks at the logits that follow some tokens of a sequence, which may end in guesses, and returns
+// what to do about them. The rows of a step are looked at together, so only that may change the job or the cache.
+type consumer func(s *sampler, seq *sequence, tokens []int, row logits) (act func())
 
 // A job is a request inside the engine.
 type job struct {

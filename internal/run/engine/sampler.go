@@ -31,6 +31,7 @@ type sampler struct {
 	logSumExp func([]float32) (float32, float64)
 	scores    []float32
 	scaled    []float32
+	wide      []float32
 	top       []candidate
 	chooser   *cpukernels.Chooser
 }
@@ -48,6 +49,17 @@ func (s *sampler) copyOf(raw []float32, offset float32) []float32 {
 		}
 	}
 	return s.scores
+}
+
+// padded returns scores with forbidden ones up to a width, valid until the next call.
+func (s *sampler) padded(scores []float32, width int) []float32 {
+	if len(scores) == width {
+		return scores
+	}
+	for s.wide = append(s.wide[:0], scores...); len(s.wide) < width; {
+		s.wide = append(s.wide, forbidden)
+	}
+	return s.wide
 }
 
 // best returns the k highest scores that are not forbidden, best first, valid until the next call.

@@ -4,11 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/run/backend"
 	"github.com/cleave/cleave/internal/run/cache"
 	"github.com/cleave/cleave/internal/run/code"
+	"github.com/cleave/cleave/internal/run/guess"
 )
 
 // ErrCacheFull marks a request that does not fit the KV cache even alone.
@@ -17,36 +19,60 @@ var ErrCacheFull = errors.New("not enough memory for the KV cache")
 // A scheduler fills each step with the tokens of the oldest jobs first. When pages run out, the
 // youngest jobs give theirs up and are computed again later, so the oldest always gets on.
 type scheduler struct {
-	runner Runner
-	limits code.Limits
-	cache  *cache.Cache
-	// samplers are by thread.
-	samplers   []sampler
-	projection *Projection
-	jobs       []*job
+	runner       Runner
+	limits       code.Limits
+	sameBitsUpTo int
+	cache        *cache.Cache
+	study        *study
+	speculator   speculator
+	projection   *Projection
+	jobs         []*job
 	// reused counts the tokens that came from cached prefixes.
 	reused int64
 
-	step backend.Step
+	step    backend.Step
+	started time.Time
 	// writers has one entry for each of step.Runs.
 	writers []*sequence
 	// readers has one entry for each of step.Wanted.
-	readers   []reader
-	summaries []cpukernels.Summary
+	readers []reader
 }
 
 type sequence struct {
 	cache.Sequence
 	// wanted is the first token whose logits have yet to be consumed. At len(Tokens) the sequence rests.
 	wanted int
+	// reply is nil for a beam.
+	reply *reply
 }
 
 type reader struct {
-	job      *job
-	seq      *sequence
-	position int
+	job *job
+	seq *sequence
+	// tokens end with the one that the logits follow, which is last.
+	tokens []int
+	last   int
 	// act is what the job does with the logits.
 	act func()
+}
+
+// stands reports whether the sequence has come to have the reader's tokens.
+func (r *reader) stands() bool {
+	return !r.job.done && len(r.seq.Tokens) >= len(r.tokens) && r.seq.Tokens[len(r.tokens)-1] == r.last
+}
+
+func newScheduler(runner Runner, limits Limits, pages *cache.Cache, speculation Speculation) *scheduler {
+	s := &scheduler{
+		runner: runner, limits: limits.Step, sameBitsUpTo: limits.SameBitsUpTo, cache: pages, study: &study{pool: runner.Pool()},
+		speculator: speculator{Speculation: speculation, costs: guess.NewCosts(limits.Model.HasExperts)},
+	}
+	if g := limits.Guesser; g != nil {
+		s.speculator.drafter = &drafter{
+			Model: *g, runner: runner, limits: limits.Step, study: s.study, width: limits.Model.Vocabulary,
+			cache: cache.New(g.Cache), costs: guess.NewCosts(g.HasExperts),
+		}
+	}
+	return s
 }
 
 // run computes the next step.
@@ -55,11 +81,21 @@ func (s *scheduler) run() (cpukernels.Rows, error) {
 	if err := s.project(); err != nil {
 		return cpukernels.Rows{}, err
 	}
+	if err := s.speculate(); err != nil {
+		return cpukernels.Rows{}, err
+	}
 	s.fill()
-	if len(s.step.Tokens) == 0 {
+	if s.started = time.Now(); len(s.step.Tokens) == 0 {
 		return cpukernels.Rows{}, nil
 	}
 	return s.runner.Run(&s.step)
+}
+
+// forget drops the cached prefixes.
+func (s *scheduler) forget() {
+	if s.cache.Forget(); s.speculator.drafter != nil {
+		s.speculator.drafter.cache.Forget()
+	}
 }
 
 func (s *scheduler) dropEnded() {
@@ -74,12 +110,17 @@ func (s *scheduler) dropEnded() {
 
 func (s *scheduler) release(j *job) {
 	for _, seq := range j.sequences {
-		s.cache.Release(&seq.Sequence)
+		if s.cache.Release(&seq.Sequence); seq.reply != nil && s.speculator.drafter != nil {
+			s.speculator.drafter.release(seq)
+		}
 	}
 }
 
 func (s *scheduler) load() Load {
-	return Load{Requests: len(s.jobs), CacheTokens: s.cache.HeldTokens(), ReusedTokens: s.reused}
+	return Load{
+		Requests: len(s.jobs), CacheTokens: s.cache.HeldTokens(), ReusedTokens: s.reused,
+		GuessedTokens: s.speculator.guessed, AcceptedTokens: s.speculator.accepted,
+	}
 }
 
 func (s *scheduler) failAll(err error) {
@@ -108,7 +149,7 @@ func (s *scheduler) fill() {
 					return
 				}
 				// A window gives pages back as it goes, so it may still get on a page at a time.
-				if count = min(count, backend.PageTokens-seq.Cached()%backend.PageTokens); !s.cache.Fits(&seq.Sequence, count) {
+				if count = min(count, backend.PageTokens-seq.Cached()%backend.PageTokens); !s.cache.Fits(&seq.Sequence, count, 0) {
 					j.fail(fmt.Errorf("%w: it holds %d tokens", ErrCacheFull, s.cache.Capacity()))
 					return
 				}
@@ -130,7 +171,7 @@ func (s *scheduler) room(seq *sequence) int {
 // reserve frees pages for count more tokens of seq, if need be those of jobs younger than its own.
 // When nothing else can run, the other beams of its job give theirs up too.
 func (s *scheduler) reserve(seq *sequence, count, age int) bool {
-	fits := func() bool { return s.cache.Fits(&seq.Sequence, count) }
+	fits := func() bool { return s.cache.Fits(&seq.Sequence, count, 0) }
 	for victim := len(s.jobs) - 1; victim > age && !fits(); victim-- {
 		s.release(s.jobs[victim])
 	}
@@ -142,48 +183,58 @@ func (s *scheduler) reserve(seq *sequence, count, age int) bool {
 	return fits()
 }
 
+// guesses returns those that may follow the last token of seq, if that is all that it has to compute.
+func (s *scheduler) guesses(seq *sequence) []int {
+	if seq.reply == nil || seq.Cached()+1 < len(seq.Tokens) {
+		return nil
+	}
+	taken := seq.reply.taken
+	taken = taken[:min(len(taken), s.limits.Tokens-len(s.step.Tokens)-1, s.limits.Logits-len(s.step.Wanted)-1)]
+	for len(taken) > 0 && !s.cache.Fits(&seq.Sequence, 1, len(taken)) {
+		taken = taken[:len(taken)-1]
+	}
+	return taken
+}
+
 func (s *scheduler) add(j *job, seq *sequence, count int) {
-	first, row := seq.Cached(), len(s.step.Tokens)
-	s.cache.Extend(&seq.Sequence, count, &s.step)
-	s.writers = append(s.writers, seq)
-	for position := max(first, seq.wanted); position < seq.Cached(); position++ {
-		s.step.Wanted, s.readers = append(s.step.Wanted, int32(row+position-first)), append(s.readers, reader{job: j, seq: seq, position: position})
+	first, row, guesses := seq.Cached(), len(s.step.Tokens), s.guesses(seq)
+	s.cache.Extend(&seq.Sequence, count, guesses, &s.step)
+	s.writers, s.speculator.guessed = append(s.writers, seq), s.speculator.guessed+int64(len(guesses))
+	tokens := append(seq.Tokens[:seq.Cached()], guesses...)
+	for position := max(first, seq.wanted); position < len(tokens); position++ {
+		s.step.Wanted = append(s.step.Wanted, int32(row+position-first))
+		s.readers = append(s.readers, reader{job: j, seq: seq, tokens: tokens[:position+1], last: tokens[position]})
 	}
 }
 
 // deliver hands a step's logits to the jobs that wanted them, and only then lets its tokens stand.
 func (s *scheduler) deliver(rows cpukernels.Rows) {
-	s.study(rows)
-	for _, r := range s.readers {
-		if !r.job.done {
-			r.seq.wanted = r.position + 1
-			r.act()
-		}
-	}
-	for _, seq := range s.writers {
-		s.cache.Commit(&seq.Sequence)
-	}
-	clear(s.writers)
-	clear(s.readers)
-	s.dropEnded()
-}
-
-// study lets the jobs look at their rows, on all threads.
-func (s *scheduler) study(rows cpukernels.Rows) {
-	pool := s.runner.Pool()
-	for len(s.samplers) < pool.Threads() {
-		s.samplers = append(s.samplers, newSampler(pool))
-	}
-	s.summaries = pool.Summarize(s.summaries[:0], rows)
-	pool.Each(len(s.readers), func(i, thread int) {
-		r, row := &s.readers[i], logits{rows.Row(i), s.summaries[i]}
-		if row.finite() {
-			r.act = r.job.consume(&s.samplers[thread], r.seq, r.position, row)
+	s.study.each(rows, func(i int, sampler *sampler, row logits) {
+		if r := &s.readers[i]; row.finite() {
+			r.act = r.job.consume(sampler, r.seq, r.tokens, row)
 		} else {
 			r.act = func() { r.job.fail(errNotFinite) }
 		}
 	})
+	took := time.Since(s.started)
 	if s.projection != nil {
-		s.projection.Ahead, s.projection.Busy = pool.Projected()
+		s.projection.Ahead, s.projection.Busy = s.study.pool.Projected()
 	}
+	for _, r := range s.readers {
+		if r.stands() {
+			r.seq.wanted = len(r.tokens)
+			r.act()
+		}
+	}
+	s.speculator.learn(&s.step, took)
+	row := 0
+	for i, seq := range s.writers {
+		if s.cache.Commit(&seq.Sequence); s.speculator.drafter != nil {
+			s.speculator.drafter.hand(seq, row, int(s.step.Runs[i].Position))
+		}
+		row += int(s.step.Runs[i].Count)
+	}
+	clear(s.writers)
+	clear(s.readers)
+	s.dropEnded()
 }

@@ -22,7 +22,7 @@ func (p *Program) OpenAdapter(dir string) (_ Change, err error) {
 			return nil, err
 		}
 	}
-	listing, err := code.Lower(p.Model, p.Plan, p.Comm.Rank(), adapter)
+	listing, err := code.Lower(p.Model, p.Plan, p.Comm.Rank(), code.Options{Adapter: adapter, Handing: p.Listing().Handing})
 	if err != nil {
 		return nil, err
 	}

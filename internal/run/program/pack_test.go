@@ -26,7 +26,7 @@ func eachWeight(t *testing.T, pool *cpukernels.Pool, model *weights.Model, ranks
 	must(err)
 	defer arena.Close()
 	for rank := range ranks {
-		listing, err := code.Lower(model, plan, rank, nil)
+		listing, err := code.Lower(model, plan, rank, code.Options{})
 		must(err)
 		for _, p := range listing.Matrices {
 			w, err := model.Weights(p.Matrix)
@@ -58,7 +58,7 @@ func TestQuantizedWeightsHaveTheSameBitsAtEveryRankCount(t *testing.T) {
 	for _, name := range []string{"llama-gqa", "gpt2", "bloom", "falcon-gqa", "mpt", "opt-projected", "mixtral"} {
 		for _, precision := range precisions {
 			t.Run(fmt.Sprint(name, precision), func(t *testing.T) {
-				model, err := weights.Open(source.Open, filepath.Join("../../../testdata/conformance/models", name), precision)
+				model, err := weights.Open(source.Model.Open, filepath.Join("../../../testdata/conformance/models", name), precision)
 				if err != nil {
 					t.Fatal(err)
 				}

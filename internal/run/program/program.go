@@ -29,7 +29,6 @@ type Program struct {
 	Rank
 	// running is replaced whole by a Change, between steps.
 	running *executable
-	work    backend.Work
 }
 
 // Load packs what a listing holds. It reports the bytes packed to progress, which may be nil.
@@ -81,13 +80,21 @@ func (p *Program) Resize(limits code.Limits) (err error) {
 	return err
 }
 
-// Work returns what the steps so far have cost this rank.
-func (p *Program) Work() backend.Work { return p.work }
+// Take copies some rows of what a program's last step handed on, for this one's next step.
+func (p *Program) Take(from *Program, rows []int32) {
+	given, handed := p.running.Rows(p.Listing().Given, len(rows)), from.running.Rows(from.Listing().Handed, 0)
+	for first, end := 0, 0; first < len(rows); first = end {
+		for end++; end < len(rows) && rows[end] == rows[end-1]+1; {
+			end++
+		}
+		p.Device.Copy(given.Slice(first, end), handed.Slice(int(rows[first]), int(rows[end-1])+1))
+	}
+}
 
-// Run computes a step. On rank 0 it returns the wanted logits, which are valid until the next step.
-func (p *Program) Run(step *backend.Step) (cpukernels.Rows, error) {
+// Run computes a step, and adds its cost to work. On rank 0 it returns the wanted logits, which are valid until the next step.
+func (p *Program) Run(step *backend.Step, work *backend.Work) (cpukernels.Rows, error) {
 	p.Device.Begin(step)
-	if err := p.Pool.Rehearse(len(step.Tokens), &p.work, func(work *backend.Work) error { return p.compute(step, work) }); err != nil {
+	if err := p.Pool.Rehearse(len(step.Tokens), work, func(work *backend.Work) error { return p.compute(step, work) }); err != nil {
 		return cpukernels.Rows{}, err
 	}
 	var logits backend.Rows

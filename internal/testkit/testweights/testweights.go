@@ -48,7 +48,7 @@ func Model(t testing.TB, config map[string]any, edits ...func(map[string]Tensor)
 	t.Helper()
 	dir := t.TempDir()
 	testmodel.WriteJSON(t, filepath.Join(dir, "config.json"), config)
-	described, err := source.Random(dir)
+	described, err := source.Model.Random(dir)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -53,11 +53,7 @@ func (s *Stream) Flush() string {
 
 func (s *Stream) write(id int) {
 	t := s.tokenizer
-	token, isAdded := t.added.texts[id]
-	if !isAdded && 0 <= id && id < len(t.model.tokens) {
-		token = t.model.tokens[id]
-	}
-	if token != "" && (!s.skipSpecial || !t.added.special[token]) {
+	if token := t.Piece(id); token != "" && (!s.skipSpecial || !t.added.special[token]) {
 		s.decode(token)
 	}
 }

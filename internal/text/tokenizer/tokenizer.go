@@ -71,6 +71,15 @@ func (t *Tokenizer) Decode(ids []int, skipSpecial bool) string {
 	return s.Flush()
 }
 
+// Piece returns a token as the vocabulary spells it, which is empty for an id outside it.
+func (t *Tokenizer) Piece(id int) string {
+	token, isAdded := t.added.texts[id]
+	if !isAdded && 0 <= id && id < len(t.model.tokens) {
+		return t.model.tokens[id]
+	}
+	return token
+}
+
 // NamedTokens returns the text of bos_token and its like, those that only the class supplies included.
 func (t *Tokenizer) NamedTokens() map[string]string { return maps.Clone(t.named) }
 

@@ -7,27 +7,31 @@ Needs torch, transformers and compressed-tensors.
 
 import argparse
 import json
+import re
 import subprocess
 import sys
 import tempfile
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, logging
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, logging
 
 TOLERANCE = 0.001
+TOWERS = re.compile(r"visual|vision|audio|multi_modal")
 
 
 def difference(cleave: str, model: str, flags: list[str], folder: str) -> float:
     subprocess.run([cleave, "quantize", "-m", model, "-o", folder, *flags], check=True)
-    ids = torch.randint(AutoConfig.from_pretrained(folder).vocab_size, (40,))
+    config = AutoConfig.from_pretrained(folder)
+    ids = torch.randint(config.get_text_config().vocab_size, (40,))
     listed = ",".join(map(str, ids.tolist()))
     score = [cleave, "score", "-m", folder, "--dtype", "fp32", "--json", "--ids", listed]
     ours = torch.tensor(json.loads(subprocess.check_output(score))["logprobs"])
-    auto: Any = AutoModelForCausalLM
+    auto: Any = AutoModelForImageTextToText if hasattr(config, "vision_config") else AutoModelForCausalLM
     loaded, report = auto.from_pretrained(
         folder, dtype=torch.float32, experts_implementation="eager", output_loading_info=True
     )
+    report["missing_keys"] = [key for key in report["missing_keys"] if not TOWERS.search(key)]
     if any(report.values()):
         raise ValueError(report)
     theirs = loaded(ids[None]).logits[0, :-1].log_softmax(-1).gather(1, ids[1:, None])[:, 0]

@@ -50,6 +50,8 @@ type Decoding struct {
 	ScorePrompt bool
 	// PromptOnly generates no token, whatever the limits above.
 	PromptOnly bool
+	// CountSteps asks for Completion.Steps. With speculation, that alone may differ between equal requests.
+	CountSteps bool
 }
 
 const (

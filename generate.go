@@ -24,8 +24,8 @@ type Completion struct {
 	PromptTopLogprobs [][]TokenLogprob `json:"prompt_top_logprobs,omitempty"`
 	// Text leaves special tokens out. It is empty for a model without a tokenizer.
 	Text string `json:"text"`
-	// Steps counts the passes of the model that gave IDs. With speculation, one may give several.
-	Steps int `json:"steps"`
+	// Steps counts the passes of the model that gave IDs, with Decoding.CountSteps. One may give several.
+	Steps int `json:"steps,omitempty"`
 	// FinishReason is "stop" or "length"; from Stream it is empty but on the last piece.
 	FinishReason string `json:"finish_reason"`
 }
@@ -80,7 +80,10 @@ func (m *Model) Stream(ctx context.Context, prompt Prompt, decoding Decoding) it
 			piece := Completion{
 				PromptIDs: request.Prompt, PromptLogprobs: output.Prompt.Logprobs, PromptTopLogprobs: tokenLogprobs(output.Prompt.Top),
 				IDs: output.IDs, Logprobs: output.Logprobs, TopLogprobs: tokenLogprobs(output.Top),
-				Text: reply.Push(output.IDs, output.Finish != ""), Steps: output.Steps, FinishReason: output.Finish,
+				Text: reply.Push(output.IDs, output.Finish != ""), FinishReason: output.Finish,
+			}
+			if decoding.CountSteps {
+				piece.Steps = output.Steps
 			}
 			if !yield(piece, nil) {
 				return

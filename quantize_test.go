@@ -159,3 +159,13 @@ func TestQuantizeShowsNothingUntilItIsDone(t *testing.T) {
 		t.Errorf("got %v, and %d files", err, len(left))
 	}
 }
+
+func TestQuantizeWarnsOfExpertsThatOnlyCleaveReads(t *testing.T) {
+	for name, want := range map[string]bool{"gpt-oss": true, "granite-moe": true, "gemma4-moe": true, "gemma4-e": false, "glm4-moe": false} {
+		warned := false
+		options := cleave.Options{DType: "int8", Warn: func(message string) { warned = warned || strings.Contains(message, "only cleave") }}
+		if err := cleave.Quantize(t.Context(), recentDir+name, filepath.Join(t.TempDir(), "out"), options); err != nil || warned != want {
+			t.Errorf("%s: warned is %v, with the error %v", name, warned, err)
+		}
+	}
+}

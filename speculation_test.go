@@ -85,7 +85,7 @@ func requireSameAs(t *testing.T, plain *cleave.Model, sources map[string]*cleave
 			for i, o := range batch {
 				running.Go(func() {
 					got, err := model.Generate(t.Context(), o.prompt, o.decoding)
-					if got.Steps = wants[i].Steps; err != nil || !reflect.DeepEqual(got, wants[i]) {
+					if err != nil || !reflect.DeepEqual(got, wants[i]) {
 						t.Errorf("%s, seed %d, %+v: got %v and %v, want %v", name, seed, o.decoding, got.IDs, err, wants[i].IDs)
 					}
 				})
@@ -100,8 +100,8 @@ func TestAModelAsItsOwnDraftHalvesTheSteps(t *testing.T) {
 		dir := caseDir(name)
 		prompt, model := cleave.Prompt{IDs: testmodel.ReadAnswers(t, dir).PromptIDs}, open(t, dir, cleave.Options{Ranks: 2, Speculate: "draft", DraftModel: dir})
 		for _, sampled := range []bool{false, true} {
-			got := generate(t, model, prompt, cleave.Decoding{MaxNewTokens: 40, IgnoreEOS: true, DoSample: sampled, Temperature: 0.7, Seed: new(uint64(1))})
-			if t.Log(name, sampled, got.Steps); len(got.IDs) != 40 || got.Steps > 22 {
+			got := generate(t, model, prompt, cleave.Decoding{MaxNewTokens: 40, IgnoreEOS: true, CountSteps: true, DoSample: sampled, Temperature: 0.7, Seed: new(uint64(1))})
+			if len(got.IDs) != 40 || got.Steps == 0 || got.Steps > 22 {
 				t.Errorf("%s: %d tokens took %d steps", name, len(got.IDs), got.Steps)
 			}
 		}

@@ -57,6 +57,8 @@ func TestOlderSpellingsOfRecentKeys(t *testing.T) {
 		{"nemotron_h", `"attention_head_dim": 32, "mamba_n_groups": 4, "mamba_d_conv": 3, "mamba_conv_bias": false`, `"head_dim": 32, "n_groups": 4, "conv_kernel": 3, "use_conv_bias": false`},
 		{"nemotron_h", `"time_step_limit": [0.5, Infinity]`, `"mamba_dt_limit": [0.5, {"__float__": "Infinity"}]`},
 		{"gemma4_text", `"enable_moe_block": true, "num_experts": 4, "top_k_experts": 2, "expert_intermediate_size": 8`, `"enable_moe_block": true, "num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 8`},
+		{"deepseek_v3", `"num_nextn_predict_layers": 0`, `"num_mtp_layers": 0`},
+		{"deepseek_v3", `"rope_interleave": null`, `"rope_interleave": false`},
 		{"gemma3_text", `"rope_theta": 5, "rope_scaling": {"type": "linear", "factor": 2}`, `"rope_parameters": {"full_attention": {"rope_type": "linear", "factor": 2, "rope_theta": 5}}`},
 	} {
 		if older := build(t, test[0], test[1]); !reflect.DeepEqual(older, build(t, test[0], test[2])) || reflect.DeepEqual(older, build(t, test[0], "")) {
@@ -72,6 +74,8 @@ func TestRecentRefusalsNameTheOption(t *testing.T) {
 		{"qwen3_5_moe_text", `"norm_topk_prob": false`, "norm_topk_prob"},
 		{"qwen3_next", `"num_hidden_layers": 1, "layer_types": ["sliding_attention"]`, "layer_types"},
 		{"mistral3", `"text_config": {"model_type": "mistral3"}`, "text_config.model_type"},
+		{"mistral3", `"text_config": {"model_type": "mistral", "layer_types": ["full_attention"]}`, "text_config.layer_types"},
+		{"gemma3", `"text_config": {"model_type": "gemma3_text", "final_logit_softcapping": 30}`, "text_config.final_logit_softcapping"},
 		{"gemma3_text", `"use_bidirectional_attention": true`, "use_bidirectional_attention"},
 		{"gemma3_text", `"attn_logit_softcapping": 50`, "attn_logit_softcapping"},
 		{"gemma4_text", `"use_bidirectional_attention": "all"`, "use_bidirectional_attention"},

@@ -44,7 +44,7 @@ func TestRankProcessesGiveTheReferenceTokens(t *testing.T) {
 
 func TestEverySourceAndBatchSizeGivesTheSameLines(t *testing.T) {
 	texts := []string{"once upon a time there was a very long prompt", "a", "the cat", "and so on and so on"}
-	generate := []string{"generate", "-m", tinyModel("llama-gqa"), "-t", tinyTokenizer, "--ranks", "2", "--do-sample", "--seed", "0"}
+	generate := []string{"generate", "-m", tinyModel("llama-gqa"), "-t", tinyTokenizer, "--ranks", "2", "--do-sample", "--seed", "0", "--speculate", "off"}
 	file := filepath.Join(t.TempDir(), "prompts.txt")
 	if err := os.WriteFile(file, []byte("\ufeff"+strings.Join(texts, " \r\n\r\n")), 0o600); err != nil {
 		t.Fatal(err)
@@ -138,6 +138,9 @@ func TestFailuresAreOneLine(t *testing.T) {
 		{"generate -m " + gpt2 + " --ids 1,x", 2, `"x"`},
 		{"generate -m " + gpt2 + " --ids 1 --do-sample --top-p 1.5", 2, "top_p"},
 		{"generate --dtype int3 hi", 2, "int3"},
+		{"generate --speculate ngram hi", 2, "ngram"},
+		{"generate --speculate draft hi", 2, "needs a draft model"},
+		{"generate --speculate mtp --ids 1 -m " + gpt2, 1, "multi-token prediction"},
 		{"generate --ranks 0 hi", 2, "--ranks"},
 		{"generate --kernels mmx hi", 2, "mmx"},
 		{"generate --frobnicate", 2, "frobnicate"},

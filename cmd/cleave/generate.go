@@ -74,6 +74,7 @@ func newGenerateCommand() *cobra.Command {
 }
 
 func printCompletion(ctx context.Context, model *cleave.Model, prompt cleave.Prompt, decoding cleave.Decoding, print func(string)) (cleave.Completion, error) {
+	decoding.CountSteps = true
 	completion, err := model.Generate(ctx, prompt, decoding)
 	if err == nil {
 		err = printJSON(print, completion)

@@ -108,7 +108,7 @@ func (o Options) forRanks(repo, draft *files.Repository, precision weights.Preci
 			Device: o.device(), Kernels: cmp.Or(o.Kernels, "auto"), Comm: cmp.Or(o.Comm, rank.CommAuto), Guesser: o.guesser(),
 		},
 		Hooks: rank.Hooks{Warn: o.warn, Progress: func(done, total int64) { o.progress("loading", done, total) }},
-		Ranks: o.Ranks, Threads: o.Threads, Timeout: o.timeout(), Command: o.RankCommand, Job: job,
+		Ranks: o.Ranks, Threads: o.Threads, MaxContext: o.MaxContext, Timeout: o.timeout(), Command: o.RankCommand, Job: job,
 	}
 	options.DraftPrecision, _ = o.draftPrecision() // it has been checked
 	if draft != nil {

@@ -52,6 +52,9 @@ func (o Options) speculation() engine.Speculation {
 // openDraft finds the draft model and reads its config, or returns nil if none is used.
 func (o Options) openDraft(ctx context.Context) (draft *files.Repository, rows int, err error) {
 	if o.guesser() != rank.DraftModel {
+		if o.DraftModel != "" {
+			o.warn("the draft model is not used, as speculate is " + o.Speculate)
+		}
 		return nil, 0, nil
 	}
 	var described *weights.Model

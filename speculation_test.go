@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"math"
 	"path/filepath"
 	"reflect"
 	"slices"
@@ -16,6 +17,7 @@ import (
 	"github.com/cleave/cleave"
 	"github.com/cleave/cleave/internal/testkit/testcuda"
 	"github.com/cleave/cleave/internal/testkit/testmodel"
+	"github.com/cleave/cleave/internal/testkit/testweights"
 )
 
 type order struct {
@@ -46,6 +48,14 @@ func drawOrder(t *rapid.T, context int) order {
 	return order{cleave.Prompt{IDs: rapid.SliceOfN(rapid.IntRange(5, 7), total-newTokens, total-newTokens).Draw(t, "prompt")}, d}
 }
 
+// openGuessing makes the model its own draft, if the source takes one.
+func openGuessing(t *testing.T, dir string, options cleave.Options, source string) *cleave.Model {
+	if options.Speculate = source; source == "auto" || source == "draft" {
+		options.DraftModel = dir
+	}
+	return open(t, dir, options)
+}
+
 func TestSpeculationChangesNoBit(t *testing.T) {
 	for i, c := range []struct{ name, dtype string }{
 		{"llama-gqa", "int4"}, {"phi3-longrope", "fp32"}, {"gpt2", "fp16"}, {"gemma4-e", "bf16"}, {"gpt-oss", "int8"}, {"qwen3_5", "bf16"},
@@ -54,13 +64,11 @@ func TestSpeculationChangesNoBit(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			dir, options := caseDir(c.name), cleave.Options{DType: c.dtype, Ranks: 1 + i%3, Threads: 1 + i%2, Speculate: "off"}
 			plain, sources := open(t, dir, options), map[string]*cleave.Model{}
-			options.DraftModel = dir
-			for _, options.Speculate = range []string{"auto", "lookup", "draft"} {
-				sources[options.Speculate] = open(t, dir, options)
+			for _, source := range []string{"auto", "lookup", "draft"} {
+				sources[source] = openGuessing(t, dir, options, source)
 			}
 			if _, has := testmodel.ReadJSON[map[string]any](t, "testdata/conformance/guesser.json")[c.name]; has {
-				options.Speculate = "mtp"
-				sources["mtp"] = open(t, dir, options)
+				sources["mtp"] = openGuessing(t, dir, options, "mtp")
 			}
 			requireSameAs(t, plain, sources, 12)
 			for name, model := range sources {
@@ -153,7 +161,7 @@ func TestSpeculationRefusesWhatItCannotDo(t *testing.T) {
 func TestSpeculationFollowsAdaptersAndUpdates(t *testing.T) {
 	for _, c := range []struct{ name, speculate string }{{"qwen3_5", "mtp"}, {"llama-gqa", "draft"}} {
 		dir := caseDir(c.name)
-		plain, model := open(t, dir, cleave.Options{Ranks: 2, Speculate: "off"}), open(t, dir, cleave.Options{Ranks: 2, Speculate: c.speculate, DraftModel: dir})
+		plain, model := open(t, dir, cleave.Options{Ranks: 2, Speculate: "off"}), openGuessing(t, dir, cleave.Options{Ranks: 2}, c.speculate)
 		for _, change := range []func(*cleave.Model) error{
 			func(m *cleave.Model) error { return m.LoadAdapter(t.Context(), "testdata/adapters/"+c.name) },
 			func(m *cleave.Model) error { return m.Update(t.Context(), dir) },
@@ -171,11 +179,38 @@ func TestCUDASpeculationChangesNoBit(t *testing.T) {
 	for name, speculate := range map[string]string{"bloom": "draft", "glm4-moe": "mtp"} {
 		dir := caseDir(name)
 		plain := open(t, dir, cleave.Options{Device: "cuda", Speculate: "off"})
-		model := open(t, dir, cleave.Options{Device: "cuda", Speculate: speculate, DraftModel: dir})
+		model := openGuessing(t, dir, cleave.Options{Device: "cuda"}, speculate)
 		prompt, decoding := cleave.Prompt{IDs: slices.Repeat([]int{5}, min(cmp.Or(plain.Info().Context, 1000)-12, 250))}, cleave.Decoding{MaxNewTokens: 12, IgnoreEOS: true}
 		got, want := generate(t, model, prompt, decoding), generate(t, plain, prompt, decoding)
 		if !slices.Equal(got.IDs, want.IDs) || !sameBits(got.Logprobs, want.Logprobs) || model.Stats().GuessedTokens == 0 {
 			t.Errorf("%s: got %v, want %v", name, got.Logprobs, want.Logprobs)
 		}
+	}
+}
+
+func TestAGuessThatIsNotFiniteSpoilsNothing(t *testing.T) {
+	config := testmodel.ReadJSON[map[string]any](t, conformanceDir+"llama-gqa/config.json")
+	config["tie_word_embeddings"] = false
+	const damaged = 9
+	dir := testweights.Model(t, config, func(tensors map[string]testweights.Tensor) {
+		embedding := tensors["model.embed_tokens.weight"]
+		embedding.Values[damaged*embedding.Shape[1]] = float32(math.NaN())
+	})
+	// This draft guesses the damaged token about every other time.
+	draft := testweights.Model(t, config, func(tensors map[string]testweights.Tensor) {
+		head := tensors["lm_head.weight"]
+		for i := range head.Shape[1] {
+			head.Values[damaged*head.Shape[1]+i] *= 1000
+		}
+	})
+	prompt, decoding := cleave.Prompt{IDs: slices.Repeat([]int{5, 6, 7}, 22)}, cleave.Decoding{MaxNewTokens: 20, IgnoreEOS: true}
+	want := generate(t, open(t, dir, cleave.Options{Speculate: "off"}), prompt, decoding)
+	model := open(t, dir, cleave.Options{Speculate: "draft", DraftModel: draft})
+	if got := generate(t, model, prompt, decoding); !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v, want %v", got.IDs, want.IDs)
+	}
+	decoding.LogitBias = map[int]float64{damaged: 100}
+	if _, err := model.Generate(t.Context(), prompt, decoding); err == nil || !strings.Contains(err.Error(), "not finite") {
+		t.Errorf("got %v once the damaged token stands", err)
 	}
 }

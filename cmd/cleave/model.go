@@ -72,6 +72,9 @@ func (f *modelFlags) resolve(command *cobra.Command) (cleave.Options, error) {
 	case o.Kernels != "" && !slices.Contains(kernelNames, o.Kernels):
 		return o, usagef("--kernels %s: want %s", o.Kernels, strings.Join(kernelNames, ", "))
 	}
+	if command.Flags().Lookup("speculate") == nil {
+		o.Speculate = "off" // a command that generates nothing needs no guesser
+	}
 	if command.Flags().Changed("config") {
 		if err := f.applyConfig(command.Flags(), &o); err != nil {
 			return o, err

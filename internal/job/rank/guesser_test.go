@@ -55,16 +55,41 @@ func (g guesses) rate(t *testing.T, l *Leader) (logprobs []float32) {
 	return logprobs
 }
 
-func TestMultiTokenPredictionMatchesItsReference(t *testing.T) {
-	const dir = "../../../testdata/conformance/"
+const conformanceDir = "../../../testdata/conformance/"
+
+func TestAnOptionalGuesserLeavesRoomForTheContext(t *testing.T) {
+	dir := testmodel.Merge(t, conformanceDir+"recent/glm4-moe")
+	config := testmodel.ReadJSON[map[string]any](t, dir+"/config.json")
+	config["max_position_embeddings"] = 1 << 22 // as many tokens as the largest cache has
+	testmodel.WriteJSON(t, dir+"/config.json", config)
 	exact := weights.Precision{DType: "fp32"}
-	for name, want := range testmodel.ReadJSON[map[string]guesses](t, dir+"guesser.json") {
+	for maxContext, want := range map[int]bool{0: false, 1000: true} {
+		t.Run(fmt.Sprint(maxContext), func(t *testing.T) {
+			runtime.LockOSThread()
+			l, err := Start(t.Context(), Options{
+				Settings: Settings{Dir: dir, Precision: exact, Device: DeviceCPU, Kernels: "auto", Comm: CommAuto, Guesser: OptionalMTP, DraftPrecision: exact},
+				Hooks:    Hooks{Warn: func(message string) { t.Error(message) }}, Ranks: 2, MaxContext: maxContext, Timeout: time.Minute,
+			})
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer l.Close()
+			if got := l.Info.Limits.Guesser != nil; got != want {
+				t.Errorf("loaded: %v, want %v", got, want)
+			}
+		})
+	}
+}
+
+func TestMultiTokenPredictionMatchesItsReference(t *testing.T) {
+	exact := weights.Precision{DType: "fp32"}
+	for name, want := range testmodel.ReadJSON[map[string]guesses](t, conformanceDir+"guesser.json") {
 		for _, ranks := range []int{1, 2, 3} {
 			t.Run(fmt.Sprint(name, "/", ranks), func(t *testing.T) {
 				runtime.LockOSThread()
 				l, err := Start(t.Context(), Options{
 					Settings: Settings{
-						Dir: dir + "recent/" + name, Precision: exact, Device: DeviceCPU, Kernels: "auto", Comm: CommAuto, Deterministic: ranks == 3,
+						Dir: conformanceDir + "recent/" + name, Precision: exact, Device: DeviceCPU, Kernels: "auto", Comm: CommAuto, Deterministic: ranks == 3,
 						Guesser: OptionalMTP, DraftPrecision: exact,
 					},
 					Hooks: Hooks{Warn: func(message string) { t.Error(message) }}, Ranks: ranks, Threads: 1 + ranks%2, Timeout: time.Minute,

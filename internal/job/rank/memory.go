@@ -1,6 +1,7 @@
 package rank
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -130,17 +131,34 @@ func fitRooms(budgets []budget, peers []rendezvous.Peer, dtype string) (fit, err
 	return f, nil
 }
 
-// reserveCaches shares the cache among the parts by what a sequence of a usual length takes of each.
-func (m *member) reserveCaches(pages []int) error {
-	const usualLength = 8192
-	var shares [2]float64
-	var byPart [2][]int
+// cacheShares splits a fit's pages by part, and returns how much of the whole cache a sequence takes in it.
+func (m *member) cacheShares(pages []int, length int) (byPart [2][]int, shares [2]float64) {
 	for i, p := range m.parts() {
 		byPart[i], pages = pages[:len(p.listing.Groups)], pages[len(p.listing.Groups):]
 		for group, filling := range byPart[i] {
-			shares[i] += float64(p.listing.Groups[group].Pages(usualLength)) / float64(filling)
+			shares[i] += float64(p.listing.Groups[group].Pages(length)) / float64(filling)
 		}
 	}
+	return byPart, shares
+}
+
+// usualLength is that of the sequence by whose needs the parts share the cache.
+const usualLength = 8192
+
+// holdsContext reports whether the model's share of the cache has room for the longest sequence that rank 0 takes.
+func (m *member) holdsContext(room fit, maxContext int) (bool, error) {
+	limits, err := rendezvous.Exchange(m.group, maxContext)
+	if err != nil {
+		return false, err
+	}
+	context := m.model.Graph.Context
+	_, usual := m.cacheShares(room.Pages, usualLength)
+	_, longest := m.cacheShares(room.Pages, min(cmp.Or(limits[0], context), context))
+	return longest[0] <= usual[0]/(usual[0]+usual[1]), nil
+}
+
+func (m *member) reserveCaches(pages []int) error {
+	byPart, shares := m.cacheShares(pages, usualLength)
 	for i, p := range m.parts() {
 		if err := p.reserveCache(byPart[i], shares[i]/(shares[0]+shares[1])); err != nil {
 			return err

@@ -22,12 +22,19 @@ type Guesser string
 
 // The guessers.
 const (
-	NoGuesser  Guesser = "none"
+	NoGuesser  Guesser = "off"
 	DraftModel Guesser = "draft"
 	// MTP is the checkpoint's own layer, and OptionalMTP the same if every rank has it and room for it.
 	MTP         Guesser = "mtp"
 	OptionalMTP Guesser = "auto"
 )
+
+func (g Guesser) name() string {
+	if g == DraftModel {
+		return "draft model"
+	}
+	return "multi-token prediction"
+}
 
 // A part is the model or its guesser, on one rank.
 type part struct {
@@ -60,9 +67,9 @@ func (m *member) openGuesser(s Settings) error {
 	if s.Guesser == NoGuesser {
 		return nil
 	}
-	which, dir, name := source.Guesser, s.Dir, "multi-token prediction"
+	which, dir, name := source.Guesser, s.Dir, s.Guesser.name()
 	if s.Guesser == DraftModel {
-		which, dir, name = source.Model, s.DraftDir, "draft model"
+		which, dir = source.Model, s.DraftDir
 	}
 	model, err := s.open(which, dir, s.DraftPrecision)
 	if err == nil {
@@ -93,7 +100,7 @@ func (m *member) dropGuesser() {
 }
 
 // lower makes the parts' listings, and returns the room that they leave.
-func (m *member) lower(s Settings) (_ fit, err error) {
+func (m *member) lower(s Options) (_ fit, err error) {
 	// A GPU's bits depend on how many tokens pass the last layer, so there that is the same with and without a guesser.
 	handings := [2]code.Handing{}
 	if m.gpu != nil && m.model.Graph.Guesser != nil {
@@ -114,9 +121,15 @@ func (m *member) lower(s Settings) (_ fit, err error) {
 	}
 	need.Pages = m.pageBytes()
 	room, err := m.fitBeside(need)
-	if errors.Is(err, ErrMemory) && m.guesser != nil && s.Guesser == OptionalMTP {
-		m.dropGuesser()
-		return m.lower(s)
+	if m.guesser != nil && s.Guesser == OptionalMTP {
+		keep := !errors.Is(err, ErrMemory)
+		if err == nil {
+			keep, err = m.holdsContext(room, s.MaxContext)
+		}
+		if !keep && (err == nil || errors.Is(err, ErrMemory)) {
+			m.dropGuesser()
+			return m.lower(s)
+		}
 	}
 	if err != nil {
 		return fit{}, fmt.Errorf("%s: %w", s.Dir, err)

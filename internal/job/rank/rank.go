@@ -31,7 +31,7 @@ type Settings struct {
 	// Comm is CommAuto, CommShm or CommOneCCL.
 	Comm string `json:"comm"`
 	// DraftDir is that of a DraftModel, and DraftPrecision that of any guesser.
-	Guesser        Guesser           `json:"guesser"`
+	Guesser        Guesser           `json:"speculate"`
 	DraftDir       string            `json:"draft-dir"`
 	DraftPrecision weights.Precision `json:"draft-dtype"`
 }
@@ -48,6 +48,8 @@ type Options struct {
 	Hooks `json:"-"`
 	// Ranks and Threads of 0 follow the machine.
 	Ranks, Threads int
+	// MaxContext, if set, is the longest sequence that rank 0 will take.
+	MaxContext int
 	// Timeout is how long a rank may be absent or silent.
 	Timeout time.Duration
 	// Command, if set, runs FollowParent in a new process.
@@ -94,7 +96,7 @@ func (m *member) load(options Options) (err error) {
 	if err := m.startDevices(options); err != nil {
 		return err
 	}
-	room, err := m.lower(options.Settings)
+	room, err := m.lower(options)
 	if err != nil {
 		return err
 	}
@@ -111,6 +113,9 @@ func (m *member) load(options Options) (err error) {
 	progress := [2]func(done, total int64){options.Progress}
 	for i, p := range slices.Backward(m.parts()) {
 		if p.program, err = program.Load(program.Rank{Model: p.model, Plan: p.plan, Device: p.device, Pool: m.pool, Comm: m.comm, Limits: m.limits}, p.listing, progress[i]); err != nil {
+			if p == m.guesser {
+				return fmt.Errorf("%s, which --speculate off leaves out: %w", options.Guesser.name(), err)
+			}
 			return err
 		}
 	}

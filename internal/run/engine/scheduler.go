@@ -207,13 +207,25 @@ func (s *scheduler) add(j *job, seq *sequence, count int) {
 	}
 }
 
+// distrust deals with logits that are not finite. A guess that has such values spoils the rows before it too, as
+// attention gives it a weight of 0. So the reply first goes back to its prefix, and on without guesses.
+func (s *scheduler) distrust(r *reader) {
+	reply := r.seq.reply
+	if reply == nil || len(reply.taken) == 0 {
+		r.job.fail(errNotFinite)
+		return
+	}
+	reply.barred, r.seq.wanted = true, len(r.tokens)-1
+	s.release(r.job)
+}
+
 // deliver hands a step's logits to the jobs that wanted them, and only then lets its tokens stand.
 func (s *scheduler) deliver(rows cpukernels.Rows) {
 	s.study.each(rows, func(i int, sampler *sampler, row logits) {
 		if r := &s.readers[i]; row.finite() {
 			r.act = r.job.consume(sampler, r.seq, r.tokens, row)
 		} else {
-			r.act = func() { r.job.fail(errNotFinite) }
+			r.act = func() { s.distrust(r) }
 		}
 	})
 	took := time.Since(s.started)
@@ -229,7 +241,7 @@ func (s *scheduler) deliver(rows cpukernels.Rows) {
 	s.speculator.learn(&s.step, took)
 	row := 0
 	for i, seq := range s.writers {
-		if s.cache.Commit(&seq.Sequence); s.speculator.drafter != nil {
+		if s.cache.Commit(&seq.Sequence); s.speculator.drafter != nil && seq.Cached() > 0 {
 			s.speculator.drafter.hand(seq, row, int(s.step.Runs[i].Position))
 		}
 		row += int(s.step.Runs[i].Count)

@@ -28,6 +28,8 @@ const (
 type guessing struct {
 	record guess.Record
 	draft  draft
+	// barred marks a reply that takes no more guesses.
+	barred bool
 
 	// The rest is for one step. It may have so many guesses, and comes after so many tokens.
 	room, after int
@@ -72,7 +74,7 @@ func (s *scheduler) speculate() error {
 	for _, j := range s.jobs {
 		for _, seq := range j.sequences {
 			pending := len(seq.Tokens) - seq.Cached()
-			if p.choice.Rows += pending; seq.reply != nil && pending == 1 && len(seq.Tokens) > len(seq.reply.Prompt) {
+			if p.choice.Rows += pending; seq.reply != nil && !seq.reply.barred && pending == 1 && len(seq.Tokens) > len(seq.reply.Prompt) {
 				p.decoding = append(p.decoding, seq)
 			}
 		}

@@ -43,6 +43,7 @@ func NewCosts(experts bool) Costs {
 
 // spans returns how much of the log of the rows lies in each doubling. The last takes all that is left.
 func spans(rows int) (logs [doublings]float64) {
+	rows = max(rows, 1) // a step has none if its only request was cancelled just before
 	whole := min(bits.Len(uint(rows))-1, doublings-1)
 	for i := range whole {
 		logs[i] = math.Ln2

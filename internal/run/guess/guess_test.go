@@ -100,3 +100,12 @@ func TestExpertsGuessLess(t *testing.T) {
 		t.Errorf("a dense model takes %v guesses, and one with experts %v", counts[0], counts[1])
 	}
 }
+
+// A request may be cancelled between the scheduler's waking and its step.
+func TestAStepWithoutRowsPromisesNothing(t *testing.T) {
+	costs := guess.NewCosts(false)
+	costs.Note(1, time.Millisecond)
+	if rate := new(guess.Choice).Best(&costs, 0, nil); rate != 0 {
+		t.Errorf("got %v tokens a second", rate)
+	}
+}

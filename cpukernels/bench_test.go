@@ -29,7 +29,7 @@ func BenchmarkMatMul(b *testing.B) {
 				for range copies {
 					matrices = append(matrices, pack(b, pool, w))
 				}
-				for _, tokens := range []int{1, 4, 16, 256} {
+				for _, tokens := range []int{1, 2, 4, 8, 16, 256} {
 					b.Run(fmt.Sprint(tokens), func(b *testing.B) {
 						x, y := normalRows(b, random, tokens, inputs), guarded(b, tokens, outputs, outputs+16)
 						b.SetBytes(matrices[0].Bytes())

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -44,7 +45,8 @@ func TestRankProcessesGiveTheReferenceTokens(t *testing.T) {
 
 func TestEverySourceAndBatchSizeGivesTheSameLines(t *testing.T) {
 	texts := []string{"once upon a time there was a very long prompt", "a", "the cat", "and so on and so on"}
-	generate := []string{"generate", "-m", tinyModel("llama-gqa"), "-t", tinyTokenizer, "--ranks", "2", "--do-sample", "--seed", "0", "--speculate", "off"}
+	generate := []string{"generate", "-m", tinyModel("llama-gqa"), "-t", tinyTokenizer, "--ranks", "2", "--do-sample", "--seed", "0"}
+	steps := regexp.MustCompile(`"steps":\d+`) // these follow the clock
 	file := filepath.Join(t.TempDir(), "prompts.txt")
 	if err := os.WriteFile(file, []byte("\ufeff"+strings.Join(texts, " \r\n\r\n")), 0o600); err != nil {
 		t.Fatal(err)
@@ -56,7 +58,7 @@ func TestEverySourceAndBatchSizeGivesTheSameLines(t *testing.T) {
 		"a file":     succeed(t, "", append(generate, "--json", "--input", file)...),
 		"JSON Lines": succeed(t, want, append(generate, "--json", "--batch-size", "3")...),
 	} {
-		if got != want {
+		if steps.ReplaceAllString(got, "") != steps.ReplaceAllString(want, "") {
 			t.Errorf("%s: got\n%swant\n%s", name, got, want)
 		}
 	}

@@ -145,8 +145,8 @@ func (m *member) cacheShares(pages []int, length int) (byPart [2][]int, shares [
 // usualLength is that of the sequence by whose needs the parts share the cache.
 const usualLength = 8192
 
-// holdsContext reports whether the model's share of the cache has room for the longest sequence that rank 0 takes.
-func (m *member) holdsContext(room fit, maxContext int) (bool, error) {
+// crowdsContext reports whether the model's share of the cache is too small for the longest sequence that rank 0 takes.
+func (m *member) crowdsContext(room fit, maxContext int) (bool, error) {
 	limits, err := rendezvous.Exchange(m.group, maxContext)
 	if err != nil {
 		return false, err
@@ -154,7 +154,7 @@ func (m *member) holdsContext(room fit, maxContext int) (bool, error) {
 	context := m.model.Graph.Context
 	_, usual := m.cacheShares(room.Pages, usualLength)
 	_, longest := m.cacheShares(room.Pages, min(cmp.Or(limits[0], context), context))
-	return longest[0] <= usual[0]/(usual[0]+usual[1]), nil
+	return longest[0] > usual[0]/(usual[0]+usual[1]), nil
 }
 
 func (m *member) reserveCaches(pages []int) error {

@@ -121,15 +121,13 @@ func (m *member) lower(s Options) (_ fit, err error) {
 	}
 	need.Pages = m.pageBytes()
 	room, err := m.fitBeside(need)
-	if m.guesser != nil && s.Guesser == OptionalMTP {
-		keep := !errors.Is(err, ErrMemory)
-		if err == nil {
-			keep, err = m.holdsContext(room, s.MaxContext)
-		}
-		if !keep && (err == nil || errors.Is(err, ErrMemory)) {
-			m.dropGuesser()
-			return m.lower(s)
-		}
+	optional, crowded := m.guesser != nil && s.Guesser == OptionalMTP, errors.Is(err, ErrMemory)
+	if optional && err == nil {
+		crowded, err = m.crowdsContext(room, s.MaxContext)
+	}
+	if optional && crowded {
+		m.dropGuesser()
+		return m.lower(s)
 	}
 	if err != nil {
 		return fit{}, fmt.Errorf("%s: %w", s.Dir, err)

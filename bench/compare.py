@@ -1,17 +1,21 @@
 #!/usr/bin/env python3
-"""Time cleave beside transformers and DeepSpeed AutoTP, in alternating rounds on the same cores.
+"""Time cleave beside its peers, in alternating rounds on the same cores.
 
     python bench/compare.py ./tinyllama --dtype bf16 --random-weights --cleave ./cleave
+    python bench/compare.py ./tinyllama --dtype int4 --openvino ./tinyllama-int4 \\
+        --llama-bench "llama-bench -rtr 1 -m tinyllama-Q4_0.gguf"
 
-cleave and DeepSpeed get RANKS processes of THREADS threads, and transformers one process with all those
+cleave and DeepSpeed get RANKS processes of THREADS threads, and the others one process with all those
 threads. Every run is a fresh process that loads the model and warms up before it is timed. Prefill lasts
-until the first new token, and decode is the greedy tokens after it. The peers have no int8 or int4 here.
+until the first new token, and decode is the greedy tokens after it. transformers and DeepSpeed AutoTP have
+no int8 or int4 here. OpenVINO and llama-bench run the files that you name, so make those in the same dtype.
 """
 
 import argparse
 import importlib.util
 import json
 import os
+import shlex
 import signal
 import statistics
 import subprocess
@@ -22,7 +26,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-PEERS = ("transformers", "deepspeed")
+TORCH_PEERS = ("transformers", "deepspeed")
+MODULES = {"transformers": "transformers", "deepspeed": "deepspeed", "openvino": "openvino_genai"}
 PHASES = ("prefill", "decode")
 TORCH_DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 
@@ -34,7 +39,7 @@ class RunError(Exception):
     pass
 
 
-def load_peer(args: argparse.Namespace) -> Any:
+def load_torch(args: argparse.Namespace) -> Any:
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -55,7 +60,7 @@ def load_peer(args: argparse.Namespace) -> Any:
     return deepspeed.init_inference(model, dtype=dtype, tensor_parallel={"tp_size": args.ranks}).module
 
 
-def time_peer(model: Any, prompt_tokens: int, new_tokens: int) -> Speeds:
+def time_torch(model: Any, prompt_tokens: int, new_tokens: int) -> Speeds:
     import torch
 
     def step(ids: Any, cache: Any) -> tuple[Any, Any]:
@@ -77,6 +82,27 @@ def time_peer(model: Any, prompt_tokens: int, new_tokens: int) -> Speeds:
     }
 
 
+def time_openvino(args: argparse.Namespace) -> Speeds:
+    import numpy
+    import openvino
+    import openvino_genai
+
+    scheduler = openvino_genai.SchedulerConfig()
+    scheduler.enable_prefix_caching = False
+    scheduler.max_num_batched_tokens = max(args.prompt_tokens, scheduler.max_num_batched_tokens)
+    pipeline = openvino_genai.LLMPipeline(
+        args.openvino, "CPU", scheduler_config=scheduler, INFERENCE_NUM_THREADS=args.ranks * args.threads
+    )
+    vocabulary = json.loads((args.openvino / "config.json").read_text())["vocab_size"]
+    prompt = openvino.Tensor(numpy.random.default_rng(1).integers(vocabulary, size=(1, args.prompt_tokens)))
+    for new_tokens in (1, args.new_tokens):  # the first run compiles kernels
+        result = pipeline.generate(prompt, max_new_tokens=1 + new_tokens, ignore_eos=True, do_sample=False)
+    return {
+        "prefill_tokens_per_s": 1000 * args.prompt_tokens / result.perf_metrics.get_ttft().mean,
+        "decode_tokens_per_s": 1000 / result.perf_metrics.get_tpot().mean,
+    }
+
+
 def work(args: argparse.Namespace) -> None:
     """Be one process of a peer. Its figures go to a file, since the peers log to standard output."""
     rank = int(os.environ["RANK"])
@@ -84,9 +110,12 @@ def work(args: argparse.Namespace) -> None:
         cpus = sorted(os.sched_getaffinity(0))
         if share := len(cpus) // args.ranks:
             os.sched_setaffinity(0, cpus[rank * share :][:share])
-    model = load_peer(args)
-    time_peer(model, args.prompt_tokens, 1)
-    speeds = time_peer(model, args.prompt_tokens, args.new_tokens)
+    if args.worker == "openvino":
+        speeds = time_openvino(args)
+    else:
+        model = load_torch(args)
+        time_torch(model, args.prompt_tokens, 1)
+        speeds = time_torch(model, args.prompt_tokens, args.new_tokens)
     if rank == 0:
         (args.scratch / "speeds.json").write_text(json.dumps(speeds))
 
@@ -112,9 +141,9 @@ def await_ranks(ranks: dict[Path, subprocess.Popen[bytes]], timeout: float) -> N
 
 
 def run_peer(peer: str, args: argparse.Namespace) -> Speeds:
-    if importlib.util.find_spec(peer) is None:
+    if importlib.util.find_spec(MODULES[peer]) is None:
         raise RunError("not installed")
-    if args.dtype not in TORCH_DTYPES:
+    if peer in TORCH_PEERS and args.dtype not in TORCH_DTYPES:
         raise RunError(f"not run in {args.dtype}")
     size = args.ranks if peer == "deepspeed" else 1
     environment = os.environ | {
@@ -149,12 +178,15 @@ def run_peer(peer: str, args: argparse.Namespace) -> Speeds:
         return dict(json.loads(Path(scratch, "speeds.json").read_text()))
 
 
-def run_cleave(args: argparse.Namespace) -> Speeds:
+def run_cleave(args: argparse.Namespace) -> dict[str, Any]:
+    """Run a round of `cleave bench`, which times llama-bench too and reports that under "peer"."""
     command = [args.cleave, "bench", "--json", "--rounds=1"]
     for name in ("model", "dtype", "ranks", "threads", "prompt_tokens", "new_tokens"):
         command.append(f"--{name.replace('_', '-')}={getattr(args, name)}")
     if args.random_weights:
         command.append("--random-weights")
+    if args.llama_bench:
+        command += ["--", *args.llama_bench]
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=args.timeout, check=False)
     except (OSError, subprocess.TimeoutExpired) as error:
@@ -177,9 +209,14 @@ def summarize(rounds: list[Speeds], cleave: list[Speeds] | None = None) -> str:
     return "; ".join(parts)
 
 
+def best_of(peers: tuple[Speeds, ...]) -> Speeds:
+    keys = [f"{phase}_tokens_per_s" for phase in PHASES]
+    return {key: max(speeds[key] for speeds in peers) for key in keys}
+
+
 def compare(args: argparse.Namespace) -> None:
-    cleave: list[Speeds] = []
-    rounds: dict[str, list[Speeds]] = {peer: [] for peer in args.peers}
+    cleave: list[dict[str, Any]] = []
+    rounds: dict[str, list[Speeds]] = {peer: [] for peer in args.peers + ["openvino"] * bool(args.openvino)}
     failures: dict[str, str] = {}
     for _ in range(args.rounds):
         cleave.append(run_cleave(args))
@@ -189,6 +226,10 @@ def compare(args: argparse.Namespace) -> None:
                     speeds.append(run_peer(peer, args))
                 except RunError as error:
                     failures[peer] = str(error)
+    if args.llama_bench:
+        rounds["llama-bench"] = [report["peer"] for report in cleave]
+    if finished := [speeds for peer, speeds in rounds.items() if peer not in failures]:
+        rounds["the best peer of each round"] = [best_of(peers) for peers in zip(*finished, strict=True)]
     print(
         f"{args.dtype}, {args.ranks} ranks of {args.threads} threads, {args.prompt_tokens} prompt tokens, "
         f"{args.new_tokens} new, medians of {args.rounds} rounds"
@@ -213,9 +254,11 @@ def main() -> None:
     for name, default in counts.items():
         parser.add_argument(f"--{name}", type=positive, default=default, help=f"default {default}")
     parser.add_argument("--timeout", type=positive, default=900, help="seconds for one run (default 900)")
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
+    parser.add_argument("--peers", nargs="*", choices=TORCH_PEERS, default=list(TORCH_PEERS))
+    parser.add_argument("--openvino", type=Path, help="a folder from `optimum-cli export openvino`")
+    parser.add_argument("--llama-bench", type=shlex.split, help="a llama-bench command with its model")
     parser.add_argument("--cleave", default="cleave", help="the binary (default from PATH)")
-    parser.add_argument("--worker", choices=PEERS, help=argparse.SUPPRESS)
+    parser.add_argument("--worker", choices=MODULES, help=argparse.SUPPRESS)
     parser.add_argument("--scratch", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if not (args.model / "config.json").is_file():

@@ -24,7 +24,8 @@ enum {
 	CK_PANEL = 64,
 	CK_STRIP = 16, // the fewest outputs of a task
 	CK_LINE = 64,
-	CK_MAX_TILE_ROWS = 6,
+	CK_MAX_TILE_ROWS = 6, // in vector registers
+	CK_MAX_UNIT_ROWS = 32, // in a matrix unit
 	CK_F32_RUN = 32, // rungs that an F32 tile sums before adding them to the total
 	CK_MAX_GROUP = 128, // of weights that are quantized while packing
 	CK_STREAM_AHEAD = 4096, // bytes; how far ahead memory that is read once is prefetched
@@ -54,7 +55,7 @@ enum { CK_SILU, CK_GELU, CK_GELU_TANH, CK_QUICK_GELU, CK_RELU, CK_RELU_SQUARED, 
 // How a tile wants its activations.
 enum { CK_INPUT_F32, CK_INPUT_BF16, CK_INPUT_INT8, CK_INPUTS };
 
-// Starts each block of 8-bit activations; the codes follow.
+// Describes a block of 8-bit activations.
 typedef struct {
 	float scale;
 	int32_t minus_sum; // minus the sum of the codes, in the low 16 bits
@@ -70,7 +71,7 @@ typedef struct {
 typedef struct {
 	const char *w; // the strip's first rung
 	size_t w_stride;
-	int rungs;
+	int rungs, rows; // only a matrix unit's tile is not made for its number of rows
 	const char *x;
 	size_t x_stride;
 	const float *init;
@@ -78,13 +79,14 @@ typedef struct {
 	float *y;
 	size_t y_stride;
 	// For each cache line of weights that it reads, a tile prefetches `ahead` and advances it by
-	// ahead_stride bytes. The tiles of a block so share the fetching of the next one.
+	// ahead_stride bytes. The tiles of a stretch so share the fetching of the next one.
 	const char *ahead;
 	size_t ahead_stride;
 	int past_caches; // whether what it prefetches should leave the caches once it has been read
 	// Formats with a grid only. Block i of the tile belongs to group (first_block + i) >> group_shift.
 	const char *grid;
 	int lane, block, first_block, group_shift;
+	ptrdiff_t headers_at; // how far a row's first header lies from its first code
 	// BF12 only. The tile leaves its rungs in `expanded` as BF16, for the tiles of other rows. Its
 	// patches are those from `patch` on that lie in its rungs, the first of which is first_rung.
 	char *expanded;
@@ -95,13 +97,23 @@ typedef struct {
 
 typedef void ck_tile_fn(const ck_tile *);
 
-// The tiles of one format, indexed by row count. width is the number of outputs in a strip. BF12
+// The tiles of one format, indexed by ck_height of the row count. width is the number of outputs in a strip. BF12
 // has only tiles as wide as a panel, and one of no rows that just expands.
 typedef struct {
 	int input, max_rows;
 	ck_tile_fn *run[CK_MAX_TILE_ROWS + 1];
 	int width[CK_MAX_TILE_ROWS + 1];
 } ck_tiles;
+
+// Rewrites a panel-wide tile's rungs, and then its grids, and points the tile at what it wrote.
+typedef void ck_expand_fn(ck_tile *, char *to);
+
+// A faster way to the same bits for many rows, if least_rows is not 0. It may first expand the weights, once for all rows.
+typedef struct {
+	int least_rows;
+	ck_expand_fn *expand;
+	ck_tiles tiles;
+} ck_bulk;
 
 // Below every score, and finite so that its difference from itself is 0.
 #define CK_NO_SCORE (-1e30f)
@@ -146,6 +158,7 @@ typedef struct {
 
 typedef struct {
 	ck_tiles tiles[CK_FORMATS];
+	ck_bulk bulk[CK_FORMATS];
 	ck_tiles narrow_tiles[CK_F16 + 1]; // one vector wide, for the tail of a head
 	ck_tile_fn *strips[CK_FORMATS];    // for one row and CK_STRIP outputs; BF12 and FP8 have none
 	// The time to multiply a weight by one row, where that of a bit from memory is 8. It only deals work out.
@@ -155,7 +168,7 @@ typedef struct {
 	void (*from_bf16)(float *y, const void *x, int n);
 	void (*to_f16)(void *y, const float *x, int n, float limit);
 	void (*to_bf16)(void *y, const float *x, int n);
-	void (*to_int8)(char *y, const float *x, int n, int block);
+	void (*to_int8)(char *codes, ck_block_header *headers, const float *x, int n, int block);
 
 	// Turns 64 scores a row into weights, for the keys from first_key on, and rescales out.
 	void (*softmax)(const ck_softmax *, ck_softmax_row *state, float *scores, float *out, int rows, int first_key);
@@ -207,6 +220,7 @@ void ck_fill_avx512bf16(ck_kernels *);
 static inline int ck_min(int a, int b) { return a < b ? a : b; }
 static inline int ck_max(int a, int b) { return a > b ? a : b; }
 static inline int ck_ceil_div(int a, int b) { return (a + b - 1) / b; }
+static inline int ck_height(int rows) { return ck_min(rows, CK_MAX_TILE_ROWS); }
 static inline int ck_round_up(int a, int b) { return ck_ceil_div(a, b) * b; }
 
 #endif

@@ -187,6 +187,12 @@ void ck_choose_row(const void *job, const ck_piece *);
 void ck_combine_piece(const void *job, const ck_piece *);
 extern const ck_work ck_sorting; // its phase has the number of experts as its width
 
+// prepare.c
+
+size_t ck_prepared_stride(const ck_kernels *, const ck_matrix *);
+int ck_prepare_alike(const ck_kernels *, const ck_matrix *, const ck_matrix *);
+void ck_prepare(const ck_kernels *, const ck_matrix *, char *prepared, const float *x, int width, char *scratch);
+
 // matmul.c
 
 // Some rows and some lanes of one panel's result. Lanes other than all need a single row.
@@ -199,10 +205,6 @@ typedef struct {
 	int past_caches;
 } ck_block;
 
-// A row of activations is prepared in the form that a matrix's tiles read.
-size_t ck_prepared_stride(const ck_kernels *, const ck_matrix *);
-int ck_prepare_alike(const ck_kernels *, const ck_matrix *, const ck_matrix *);
-void ck_prepare(const ck_kernels *, const ck_matrix *, char *prepared, const float *x, int width, char *scratch);
 void ck_multiply(const ck_kernels *, const ck_block *, char *scratch);
 
 // product.c

@@ -3,6 +3,11 @@
 // bracket is exact, and the same on every instruction set.
 #include "tile.h"
 
+#include "codes.h"
+
+// Bytes are worth having for many rows only where they multiply as fast as nibbles.
+#define WIDENING_ROWS (NARROW_DOT4 || DOT8_OFFSET ? 0 : 32)
+
 // The table of FP4's levels takes a register.
 #define FP4_ROWS (INT_ROWS > 4 ? INT_ROWS - 1 : INT_ROWS)
 
@@ -11,27 +16,11 @@ typedef vi int_sums[CK_MAX_TILE_ROWS][MAX_VECTORS];
 // The inputs whose dot4 fits 16 bits: 32 / 2 · 15 · 127 and 16 / 2 · 24 · 127 are below 2^15.
 INLINE int run_of(int format) { return format == CK_FP4 ? 16 : 32; }
 
-INLINE vi load_zeros(const char *grid, int format, size_t lane) {
-	if (format == CK_FP4) return (vi)splat_u(FP4_ZERO);
-	if (format == CK_INT8) return (vi)(load_u(grid + 4 * lane) & 0xff) - DOT8_OFFSET;
-	return (vi)(load_bytes((const uint8_t *)grid + 2 * CK_PANEL + lane) & 15);
-}
-
-INLINE vf load_scales(const char *grid, int format, size_t lane) {
-	if (format == CK_FP4) return (vf)(load_bytes((const uint8_t *)grid + lane) << 23) * 0.5f;
-	if (format == CK_INT8) return (vf)(load_u(grid + 4 * lane) & 0xffffff00);
-	vu more = load_bytes((const uint8_t *)grid + 2 * CK_PANEL + lane) & 0xf0;
-	return (vf)(widen_halves(load_half(grid + 2 * lane)) << 16 | more << 8);
-}
-
-// Adds four inputs: a rung of INT8, or one nibble of a rung of INT4 or FP4.
 INLINE void add_inputs(int_sums sums, const char *w, const char *x, size_t x_stride, int format, int nibble, int rows,
                        int vectors) {
 	vu codes[MAX_VECTORS];
 	UNROLLED for (int v = 0; v < vectors; v++) {
-		codes[v] = load_u(w + v * VECTOR_BYTES);
-		if (format != CK_INT8) codes[v] = (codes[v] >> 4 * nibble) & 0x0f0f0f0f;
-		if (format == CK_FP4) codes[v] = fp4_levels(codes[v]);
+		codes[v] = load_codes(w + v * VECTOR_BYTES, format, nibble);
 		if (rows > 1) IN_REGISTER(codes[v]);
 	}
 	UNROLLED for (int r = 0; r < rows; r++) {
@@ -46,26 +35,25 @@ INLINE void add_inputs(int_sums sums, const char *w, const char *x, size_t x_str
 INLINE void int_tile(const ck_tile *t, int format, int rows, int vectors) {
 	const int rung_inputs = ck_rung_inputs(format), grid_bytes = ck_grid_bytes(format), narrow = NARROW_DOT4 && format != CK_INT8;
 	const size_t x_stride = t->x_stride, ahead_stride = t->ahead_stride;
-	const char *w = t->w, *x = t->x, *ahead = t->ahead;
+	const char *w = t->w, *x = t->x, *header = x + t->headers_at, *ahead = t->ahead;
 	const size_t lane = t->lane;
-	const int past_caches = fetches_past_caches(t, rows), block = t->block, end = t->first_block + t->rungs * rung_inputs / block;
+	const int past_caches = fetches_past_caches(t, rows), block = t->block, end = t->first_block + blocks_of(t, format);
 
 	// The integer sums take the registers, so the float ones live in memory.
 	float_sums totals;
 	load_sums(totals, t, rows, vectors);
-	for (int b = t->first_block; b < end; b++) {
-		const char *grid = t->grid + (size_t)(b >> t->group_shift) * grid_bytes, *header = x;
+	for (int b = t->first_block; b < end; b++, header += sizeof(ck_block_header)) {
+		const char *grid = t->grid + (size_t)(b >> t->group_shift) * grid_bytes;
 		UNROLLED for (int i = 0; i < grid_bytes; i += CK_LINE) __builtin_prefetch(grid + 4 * grid_bytes + i);
 		if (rows > 1) __asm__("" : : "r"(totals) : "memory");
 
 		int_sums sums;
 		UNROLLED for (int v = 0; v < vectors; v++) {
-			vi zeros = load_zeros(grid, format, lane + v * LANES);
+			vi zeros = load_zeros(grid, format, lane + v * LANES) - (format == CK_INT8 ? DOT8_OFFSET : 0);
 			UNROLLED for (int r = 0; r < rows; r++) {
 				sums[r][v] = multiply_low_halves(zeros, broadcast(header + r * x_stride + offsetof(ck_block_header, minus_sum)));
 			}
 		}
-		x += sizeof(ck_block_header);
 		const char *block_end = x + block;
 		do {
 			int_sums run;
@@ -108,7 +96,12 @@ STRIP_TILE(int8_strip_tiles, int_tile, CK_INT8)
 STRIP_TILE(int4_strip_tiles, int_tile, CK_INT4)
 PEAK(int8_peak, vi, dot4, 8)
 
+static void widen_int4(ck_tile *t, char *to) { widen(t, to, CK_INT4); }
+static void widen_fp4(ck_tile *t, char *to) { widen(t, to, CK_FP4); }
+
 static void fill_int_tiles(ck_kernels *k) {
+	k->bulk[CK_INT4] = (ck_bulk){WIDENING_ROWS, widen_int4, int8_tiles};
+	k->bulk[CK_FP4] = (ck_bulk){WIDENING_ROWS, widen_fp4, int8_tiles};
 	k->tiles[CK_INT8] = int8_tiles;
 	k->tiles[CK_INT4] = int4_tiles;
 	k->tiles[CK_FP4] = fp4_tiles;

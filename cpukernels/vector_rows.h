@@ -88,20 +88,19 @@ static void to_bf16(void *y, const float *x, int n) {
 }
 
 // n is a multiple of block.
-static void to_int8(char *y, const float *x, int n, int block) {
-	for (const float *end = x + n; x < end; x += block, y += sizeof(ck_block_header) + block) {
+static void to_int8(char *y, ck_block_header *headers, const float *x, int n, int block) {
+	for (const float *end = x + n; x < end; x += block, y += block) {
 		vf largest = {0}, sums = {0};
 		for (int i = 0; i < block; i += LANES) largest = larger(absolute(load(x + i)), largest);
 		float max = lane_max(largest), inverse = max > 1e-30f ? 127 / max : 0;
 		for (int i = 0; i < block; i += LANES) {
 			vf codes = nearest(load(x + i) * inverse);
 			sums += codes;
-			store_bytes(y + sizeof(ck_block_header) + i, truncate_to_int(limited(codes, 127)));
+			store_bytes(y + i, truncate_to_int(limited(codes, 127)));
 		}
 		// A NaN among the activations reaches the output through the scale.
 		float sum = lane_sum(sums);
-		ck_block_header header = {sum == sum ? max / 127 : sum, sum == sum ? -(int32_t)sum & 0xffff : 0};
-		memcpy(y, &header, sizeof header);
+		*headers++ = (ck_block_header){sum == sum ? max / 127 : sum, sum == sum ? -(int32_t)sum & 0xffff : 0};
 	}
 }
 

@@ -41,6 +41,9 @@ type Options struct {
 	GroupSize int
 	// Symmetric quantizes without a zero point.
 	Symmetric bool
+	// KVDType is that of the KV cache: "auto" (fp16, or fp32 with weights in fp32) or "int8", which takes about
+	// half the memory of fp16 and runs only on the CPU.
+	KVDType string
 	// MaxContext, if set, shortens the longest sequence that the model takes, prompt included.
 	MaxContext int
 	// Device is "cpu" (the default) or "cuda". With "cuda" the ranks of a host take its GPUs in turn,
@@ -75,6 +78,9 @@ const maxThreads = 4096
 
 func (o Options) check() (weights.Precision, error) {
 	precision, err := weights.NewPrecision(o.DType, o.GroupSize, o.Symmetric)
+	if err == nil {
+		precision, err = precision.WithCache(o.KVDType)
+	}
 	switch {
 	case err != nil:
 		err = fmt.Errorf("%w: %w", ErrInvalidOption, err)
@@ -86,6 +92,8 @@ func (o Options) check() (weights.Precision, error) {
 		err = fmt.Errorf("%w: %d threads: want 1 to %d", ErrInvalidOption, o.Threads, maxThreads)
 	case o.Device != "" && o.Device != rank.DeviceCPU && o.Device != rank.DeviceCUDA:
 		err = fmt.Errorf("%w: device %q: want cpu or cuda", ErrInvalidOption, o.Device)
+	case o.Device == rank.DeviceCUDA && precision.ByteCache:
+		err = fmt.Errorf("an int8 KV cache is %w on cuda", ErrUnsupported)
 	case o.Comm != "" && !slices.Contains(rank.Comms, o.Comm):
 		err = fmt.Errorf("%w: comm %q: want auto, shm or oneccl", ErrInvalidOption, o.Comm)
 	case o.Timeout != 0 && o.Timeout < time.Second:
@@ -111,6 +119,7 @@ func (o Options) forRanks(repo, draft *files.Repository, precision weights.Preci
 		Ranks: o.Ranks, Threads: o.Threads, MaxContext: o.MaxContext, Timeout: o.timeout(), Command: o.RankCommand, Job: job,
 	}
 	options.DraftPrecision, _ = o.draftPrecision() // it has been checked
+	options.DraftPrecision.ByteCache = precision.ByteCache
 	if draft != nil {
 		options.DraftDir = draft.Dir()
 	}

@@ -64,6 +64,8 @@ static int meet(shm_end *end) {
 		}
 #ifdef __x86_64__
 		__builtin_ia32_pause();
+#elif defined(__aarch64__)
+		__asm__ volatile("isb"); // "yield" does nothing on cores that run one thread
 #endif
 	}
 	return h->failed ? -1 : 0;

@@ -5,9 +5,9 @@
 #include <math.h>
 #include <string.h>
 
-#include "ops.h"
+#include "pages.h"
 
-enum { MAX_HEAD_SIZE = 512, MAX_KEY_SIZE = MAX_HEAD_SIZE + 128, MAX_PARTIAL = MAX_HEAD_SIZE + 16, BLOCK_ROWS = 96, F16_MAX = 65504 };
+enum { MAX_PARTIAL = CK_MAX_HEAD_SIZE + 16 };
 
 // An item of one layer, and the thread that works on it.
 typedef struct {
@@ -15,15 +15,14 @@ typedef struct {
 	const ck_attention_plan *plan;
 	const ck_attention_item *item;
 	const ck_thread *self;
-	size_t element, key_bytes, head_bytes;
+	size_t head_bytes;
 } attention;
 
 // The queries that share the passes over the pages. A row is one head of one token.
 typedef struct {
-	float queries[BLOCK_ROWS * MAX_KEY_SIZE], partials[BLOCK_ROWS * MAX_PARTIAL], totals[BLOCK_ROWS * MAX_PARTIAL];
-	float scores[CK_MAX_TILE_ROWS * CK_PANEL];
-	float latents[CK_PANEL * MAX_HEAD_SIZE]; // a page's, laid out as values
-	ck_softmax_row state[BLOCK_ROWS];
+	ck_reader reader;
+	float partials[CK_BLOCK_ROWS * MAX_PARTIAL], totals[CK_BLOCK_ROWS * MAX_PARTIAL];
+	ck_softmax_row state[CK_BLOCK_ROWS];
 } block;
 
 _Static_assert(sizeof(block) <= CK_SCRATCH_BYTES, "a block must fit a thread's scratch");
@@ -35,76 +34,21 @@ static const ck_attention_plan *plan_of(const ck_phase *phase, const ck_step *st
 static attention item_of(const ck_phase *phase, const ck_thread *self, int index) {
 	const ck_attention *a = phase->job;
 	const ck_attention_plan *plan = plan_of(phase, self->step);
-	const size_t element = a->format == CK_F32 ? 4 : 2;
-	const size_t key_bytes = (a->head_size + a->rest) * CK_PANEL * element, value_bytes = a->rest ? 0 : a->padded_head_size * CK_PANEL * element;
-	return (attention){a, plan, &plan->items[index], self, element, key_bytes, key_bytes + value_bytes};
+	return (attention){a, plan, &plan->items[index], self, ck_planes_of(a->format, a->head_size, a->rest).all};
 }
 
 static char *keys_of(const attention *j, int page) {
 	return j->plan->cache + j->plan->pages[j->item->pages + page] * j->plan->page_bytes + j->a->page_offset + j->item->kv_head * j->head_bytes;
 }
 
-// Writes features down a column of a page's keys.
-static void store_key(const ck_attention *a, char *column, const float *key, int size) {
-	if (a->format == CK_F32) {
-		for (int d = 0; d < size; d++) ((float *)column)[d * CK_PANEL] = key[d];
-		return;
-	}
-	uint16_t halves[MAX_HEAD_SIZE];
-	a->k->to_f16(halves, key, size, F16_MAX);
-	for (int d = 0; d < size; d++) ((uint16_t *)column)[d * CK_PANEL] = halves[d];
-}
-
 static void store(const attention *j) {
 	const ck_attention *a = j->a;
-	const int size = a->head_size, head = j->item->kv_head;
+	const int head = j->item->kv_head;
 	for (int i = 0; i < j->item->count; i++) {
-		const int position = j->item->position + i, slot = position % CK_PANEL, row = j->item->row + i;
-		char *keys = keys_of(j, position / CK_PANEL);
-		store_key(a, keys + slot * j->element, ck_row(a->keys, j->self, row) + head * size, size);
-		if (a->rest) {
-			store_key(a, keys + (size * CK_PANEL + slot) * j->element, ck_row(a->key_rests, j->self, row) + head * a->rest, a->rest);
-			continue;
-		}
-		const float *value = ck_row(a->values, j->self, row) + head * size;
-		char *values = keys + j->key_bytes + slot * a->padded_head_size * j->element;
-		if (a->format == CK_F32) memcpy(values, value, size * sizeof(float));
-		else a->k->to_f16(values, value, size, F16_MAX);
+		const int position = j->item->position + i, row = j->item->row + i;
+		const float *other = a->rest ? ck_row(a->key_rests, j->self, row) + head * a->rest : ck_row(a->values, j->self, row) + head * a->head_size;
+		ck_store_token(a, keys_of(j, position / CK_PANEL), position % CK_PANEL, ck_row(a->keys, j->self, row) + head * a->head_size, other);
 	}
-}
-
-typedef uint16_t eight_halves __attribute__((vector_size(16)));
-
-// Three perfect shuffles transpose eight rows of eight.
-static void transpose_halves(uint16_t *to, int to_stride, const uint16_t *from) {
-	eight_halves rows[8], mixed[8];
-	_Pragma("GCC unroll 8") for (int i = 0; i < 8; i++) memcpy(&rows[i], from + i * CK_PANEL, sizeof rows[i]);
-	_Pragma("GCC unroll 3") for (int round = 0; round < 3; round++) {
-		_Pragma("GCC unroll 4") for (int i = 0; i < 4; i++) {
-			const eight_halves a = rows[i], b = rows[i + 4];
-			mixed[2 * i] = (eight_halves){a[0], b[0], a[1], b[1], a[2], b[2], a[3], b[3]};
-			mixed[2 * i + 1] = (eight_halves){a[4], b[4], a[5], b[5], a[6], b[6], a[7], b[7]};
-		}
-		_Pragma("GCC unroll 8") for (int i = 0; i < 8; i++) rows[i] = mixed[i];
-	}
-	_Pragma("GCC unroll 8") for (int i = 0; i < 8; i++) memcpy(to + i * to_stride, &rows[i], sizeof rows[i]);
-}
-
-// Returns a page's values. Those of latent attention are laid out anew, which halves its cache.
-static const char *values_of(const attention *j, block *b, const char *keys) {
-	const int size = j->a->head_size, width = j->a->padded_head_size;
-	if (!j->a->rest) return keys + j->key_bytes;
-	int d = 0;
-	for (; j->a->format == CK_F16 && d + 8 <= size; d += 8) {
-		for (int slot = 0; slot < CK_PANEL; slot += 8) transpose_halves((uint16_t *)b->latents + slot * width + d, width, (const uint16_t *)keys + d * CK_PANEL + slot);
-	}
-	for (int slot = 0; d < size && slot < CK_PANEL; slot++) {
-		for (int i = d; i < size; i++) {
-			if (j->a->format == CK_F32) b->latents[slot * width + i] = ((const float *)keys)[i * CK_PANEL + slot];
-			else ((uint16_t *)b->latents)[slot * width + i] = ((const uint16_t *)keys)[i * CK_PANEL + slot];
-		}
-	}
-	return (const char *)b->latents;
 }
 
 static void share_items(const ck_phase *phase, const ck_thread *self, int owner, ck_share *share) {
@@ -119,21 +63,6 @@ static void store_task(const ck_phase *phase, ck_thread *self, int index, int fr
 
 const ck_work ck_storing = {.share = share_items, .task = store_task};
 
-// Runs t over `width` outputs, in wide strips and then in single vectors.
-static void run_strips(const attention *j, ck_tile t, int rows, int width) {
-	const ck_tiles *tiles = &j->a->k->tiles[j->a->format];
-	for (int done = 0; done < width;) {
-		if (width - done < tiles->width[rows]) tiles = &j->a->k->narrow_tiles[j->a->format];
-		const int strip = tiles->width[rows];
-		tiles->run[rows](&t);
-		t.w += strip * j->element;
-		t.ahead += strip * j->element * t.rungs * t.ahead_stride / CK_LINE;
-		t.init += strip;
-		t.y += strip;
-		done += strip;
-	}
-}
-
 static void clear_partials(float *partials, int count, int width) {
 	memset(partials, 0, count * ck_partial_floats(width) * sizeof(float));
 	for (int i = 0; i < count; i++) partials[i * ck_partial_floats(width) + width] = CK_NO_SCORE;
@@ -141,37 +70,24 @@ static void clear_partials(float *partials, int count, int width) {
 
 // Sets a partial result for each row of a block.
 static void attend_split(const attention *j, block *b, int rows, int split, float *partials) {
-	static const float zeros[CK_PANEL];
+	ck_reader *reader = &b->reader;
 	const ck_attention *a = j->a;
-	const int width = a->padded_head_size, stride = ck_partial_floats(width), tiles = ck_ceil_div(rows, a->k->tiles[a->format].max_rows);
+	const int width = a->padded_head_size, stride = ck_partial_floats(width);
 	const ck_softmax softmax = {a->scale, a->soft_cap, a->window ? a->window : INT_MAX, a->coarse_slopes, width, stride};
 	const int first_page = ck_max(split * CK_SPLIT, b->state[0].position + 1 - softmax.window) / CK_PANEL, last_page = b->state[rows - 1].position / CK_PANEL;
 	memset(partials, 0, rows * stride * sizeof(float));
 	for (ck_softmax_row *row = b->state; row < b->state + rows; row++) *row = (ck_softmax_row){.max = CK_NO_SCORE, .slope = row->slope, .position = row->position};
 	for (int page = first_page; page <= last_page && page * CK_PANEL < (split + 1) * CK_SPLIT; page++) {
-		const char *keys = keys_of(j, page), *next = keys_of(j, ck_min(page + 1, last_page)), *values = values_of(j, b, keys);
 		const int first_key = page * CK_PANEL;
-		for (int tile = 0, row = 0, count; tile < tiles; tile++, row += count) {
-			count = (rows + tile) / tiles;
-			const int visible = ck_min(CK_PANEL, b->state[row + count - 1].position + 1 - first_key);
+		ck_open_page(reader, keys_of(j, page), keys_of(j, ck_min(page + 1, last_page)), ck_min(CK_PANEL, b->state[rows - 1].position + 1 - first_key));
+		for (ck_pass pass = {0}; pass.index < reader->passes; pass.index++, pass.row += pass.count) {
+			pass.count = (rows + pass.index) / reader->passes;
+			const int visible = ck_min(CK_PANEL, b->state[pass.row + pass.count - 1].position + 1 - first_key);
 			if (visible <= 0) continue;
-			float *out = partials + row * stride;
-			ck_tile t = {
-				.w = keys, .w_stride = CK_PANEL * j->element, .rungs = a->head_size + a->rest,
-				.x = (char *)(b->queries + row * (width + a->rest)), .x_stride = (width + a->rest) * sizeof(float),
-				.init = zeros, .y = b->scores, .y_stride = CK_PANEL,
-				.ahead = next + j->key_bytes * tile / tiles, .ahead_stride = ck_ceil_div(CK_LINE, tiles),
-			};
-			run_strips(j, t, count, CK_PANEL);
-			a->k->softmax(&softmax, b->state + row, b->scores, out, count, first_key);
-			// Later slots hold stale values, which even a zero weight must not touch.
-			t = (ck_tile){
-				.w = values, .w_stride = width * j->element, .rungs = visible,
-				.x = (char *)b->scores, .x_stride = CK_PANEL * sizeof(float),
-				.init = out, .init_stride = stride, .y = out, .y_stride = stride,
-				.ahead = next + j->key_bytes + (j->head_bytes - j->key_bytes) * tile / tiles, .ahead_stride = a->rest ? 0 : t.ahead_stride,
-			};
-			run_strips(j, t, count, width);
+			float *out = partials + pass.row * stride;
+			ck_score_keys(reader, pass);
+			a->k->softmax(&softmax, b->state + pass.row, reader->scores, out, pass.count, first_key);
+			ck_add_values(reader, pass, visible, out, stride);
 		}
 	}
 	for (int r = 0; r < rows; r++) {
@@ -186,8 +102,9 @@ static float *head_of(const attention *j, ck_rows rows, int query, int size) {
 	return ck_row(rows, j->self, j->item->row + query / j->item->heads) + (j->item->first_head + query % j->item->heads) * size;
 }
 
-static void write_result(const attention *j, int query, const float *total) {
+static void write_result(const attention *j, int query, float *total) {
 	const ck_attention *a = j->a;
+	if (a->format == CK_INT8) ck_hadamard(total, a->padded_head_size);
 	const float sink = a->sinks ? expf(a->sinks[j->item->first_head + query % j->item->heads] - total[a->padded_head_size]) : 0;
 	a->k->add_scaled(head_of(j, a->y, query, a->head_size), NULL, total, a->head_size, 1 / (total[a->padded_head_size + 1] + sink));
 }
@@ -207,11 +124,11 @@ static void attend(const attention *j, int first_query, int end_query, int first
 	// The tiles prefetch each page but the first.
 	const char *page = keys_of(j, ck_max((item->first_split + first_split) * CK_SPLIT, a->window ? item->position + 1 - a->window : 0) / CK_PANEL);
 	for (size_t at = 0; at < j->head_bytes; at += CK_LINE) __builtin_prefetch(page + at);
-	for (int first = first_query; first < end_query; first += BLOCK_ROWS) {
-		const int rows = ck_min(BLOCK_ROWS, end_query - first);
+	for (int first = first_query; first < end_query; first += CK_BLOCK_ROWS) {
+		const int rows = ck_min(CK_BLOCK_ROWS, end_query - first);
+		ck_start_reading(&b->reader, a, rows);
 		for (int r = 0; r < rows; r++) {
-			float *query = memcpy(b->queries + r * (width + a->rest), head_of(j, a->q, first + r, a->head_size), a->head_size * sizeof(float));
-			if (a->rest) memcpy(query + a->head_size, head_of(j, a->query_rests, first + r, a->rest), a->rest * sizeof(float));
+			ck_set_query(&b->reader, r, head_of(j, a->q, first + r, a->head_size), a->rest ? head_of(j, a->query_rests, first + r, a->rest) : NULL);
 			b->state[r].slope = a->slopes ? a->slopes[item->first_head + (first + r) % item->heads] : 0;
 			b->state[r].position = item->position + (first + r) / item->heads;
 		}

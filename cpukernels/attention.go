@@ -1,16 +1,14 @@
 package cpukernels
 
-// #include "ops.h"
+// #include "pages.h"
 import "C"
-
-import "cmp"
 
 // PageTokens is the number of tokens in a page of the KV cache.
 const PageTokens = C.CK_PANEL
 
 // Attention describes one layer's attention over some of a model's query heads.
 type Attention struct {
-	// Format is that of the cache: F32 or F16.
+	// Format is that of the cache: F32, F16 or Int8, which has a scale for each token and head.
 	Format   Format
 	HeadSize int
 	// The query heads are FirstHead to FirstHead+Heads−1. Head h reads KV head h/Group.
@@ -80,7 +78,7 @@ func (a *Attention) PaddedHeadSize() int { return roundUp(a.HeadSize, 16) }
 
 // PageBytes is the size of this layer's part of a page.
 func (a *Attention) PageBytes() int {
-	return a.kvHeads() * (a.HeadSize + cmp.Or(a.Rest, a.PaddedHeadSize())) * PageTokens * sourceTypes[a.Format].size
+	return a.kvHeads() * int(C.ck_planes_of(C.int(a.Format), C.int(a.HeadSize), C.int(a.Rest)).all)
 }
 
 // Attend stores k and v in the cache, and sets y to what the queries q draw from their sequences.
@@ -115,7 +113,8 @@ func (r *Routine) Attend(y Rows, x Heads, a *Attention, cache, offset int) {
 		return
 	}
 	byHead := func(vector []float32) bool { return len(vector) == 0 || len(vector) == a.Heads }
-	require(a.HeadSize <= 512 && a.Rest >= 0 && a.Rest <= 128 && byHead(a.Slopes) && byHead(x.Sinks), "impossible attention")
+	require(a.Format == F32 || a.Format == F16 || a.Format == Int8, "impossible format of a cache")
+	require(a.HeadSize <= C.CK_MAX_HEAD_SIZE && a.Rest >= 0 && a.Rest <= 128 && byHead(a.Slopes) && byHead(x.Sinks), "impossible attention")
 	width, kvWidth, stores := a.Heads*a.HeadSize, a.kvHeads()*a.HeadSize, x.K.Width > 0
 	require(y.Width == width && x.Q.Width == width && x.QueryRests.Width == a.Heads*a.Rest, "the rows do not fit the heads")
 	require(!stores || x.K.Width == kvWidth && (x.V.Width == kvWidth || a.Rest > 0) && x.KeyRests.Width == a.kvHeads()*a.Rest, "the rows do not fit the KV heads")

@@ -20,6 +20,17 @@ INLINE vu load_codes(const char *w, int format, int nibble) {
 	return format == CK_FP4 ? fp4_levels(codes) : codes;
 }
 
+// Returns the grid of a block, counted as first_block is, and prefetches a later one.
+INLINE const char *grid_of(const ck_tile *t, int block, int format) {
+	const int bytes = ck_grid_bytes(format);
+	const char *grid = t->grid + (size_t)(block >> t->group_shift) * bytes;
+	UNROLLED for (int i = 0; i < bytes; i += CK_LINE) __builtin_prefetch(grid + 4 * bytes + i);
+	return grid;
+}
+
+// Every kind of tile rounds here and nowhere else, so that all give the same bits.
+INLINE vf add_block(vf totals, vi sums, vf scales, vf x_scale) { return mul_add(to_float(sums), scales * x_scale, totals); }
+
 INLINE int blocks_of(const ck_tile *t, int format) { return t->rungs * ck_rung_inputs(format) / t->block; }
 
 // Gives each block a grid of INT8, whose 24 bits hold the scale of any format exactly.

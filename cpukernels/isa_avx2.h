@@ -53,10 +53,12 @@ INLINE void load_fp8(vf pair[2], const char *p) {
 INLINE vi dot8(vi sums, vu codes, vu x) { return (vi)_mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)codes, (__m256i)x); }
 INLINE vi dot4(vi sums, vu codes, vu x) { return dot8(sums, codes, x); }
 INLINE vi widen_dot4(vi sums) { return sums; }
+INLINE vi dot16(vi sums, vu w, vu x) { return (vi)_mm256_dpwssd_avx_epi32((__m256i)sums, (__m256i)w, (__m256i)x); }
 #else
 #define INT_ROWS 4
 #define NARROW_DOT4 1
 #define DOT8_OFFSET 128
+INLINE vi dot16(vi sums, vu w, vu x) { return sums + (vi)_mm256_madd_epi16((__m256i)w, (__m256i)x); }
 INLINE vi widen_dot4(vi sums) { return (vi)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1)); }
 
 INLINE vi dot4(vi sums, vu codes, vu x) {

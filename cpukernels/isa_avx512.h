@@ -1,5 +1,5 @@
 // Primitives for AVX-512 F, BW, DQ and VL, with VNNI under USE_VNNI and BF16 under USE_BF16.
-// Tiles fit 32 registers. internal/avx512model has a model of each intrinsic used here.
+// Tiles fit 32 registers. internal/isamodel has a model of each intrinsic used here.
 #define LANES 16
 #define FLOAT_ROWS 6
 #define FLOAT_VECTORS(rows) 4
@@ -42,10 +42,12 @@ INLINE vf dot_bf16(vf sums, vu w, vu x) { return _mm512_dpbf16_ps(sums, (__m512b
 INLINE vi dot8(vi sums, vu codes, vu x) { return (vi)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)codes, (__m512i)x); }
 INLINE vi dot4(vi sums, vu codes, vu x) { return dot8(sums, codes, x); }
 INLINE vi widen_dot4(vi sums) { return sums; }
+INLINE vi dot16(vi sums, vu w, vu x) { return (vi)_mm512_dpwssd_epi32((__m512i)sums, (__m512i)w, (__m512i)x); }
 #else
 #define INT_ROWS 4
 #define NARROW_DOT4 1
 #define DOT8_OFFSET 128
+INLINE vi dot16(vi sums, vu w, vu x) { return sums + (vi)_mm512_madd_epi16((__m512i)w, (__m512i)x); }
 INLINE vi widen_dot4(vi sums) { return multiply_low_halves(sums, splat_u(0x00010001)); }
 
 INLINE vi dot4(vi sums, vu codes, vu x) {

@@ -1,12 +1,11 @@
 // Primitives in plain C on 128-bit vectors, which the compiler maps to SSE2, NEON or scalars.
-#define LANES 4
 #define FLOAT_ROWS 4
 #define FLOAT_VECTORS(rows) ((rows) == 1 ? 8 : (rows) == 2 ? 4 : 2)
 #define BF12_ROWS 0
 #define INT_ROWS 2
 #define INT_VECTORS(rows) 4
 #define PEAK_CHAINS 12
-#include "vector.h"
+#include "isa_128.h"
 
 #ifdef __aarch64__
 #include <arm_neon.h>
@@ -15,24 +14,7 @@ INLINE vf mul_add(vf a, vf b, vf c) { return (vf)vfmaq_f32((float32x4_t)c, (floa
 INLINE vf mul_add(vf a, vf b, vf c) { return a * b + c; }
 #endif
 
-// As on x86, a NaN in either argument gives b.
-INLINE vf larger(vf a, vf b) { return choose(a > b, a, b); }
-INLINE vf smaller(vf a, vf b) { return choose(a < b, a, b); }
-INLINE float lane_sum(vf v) { return (v[0] + v[2]) + (v[1] + v[3]); }
-
-INLINE float lane_max(vf v) {
-	v = larger(v, (vf){v[2], v[3], v[0], v[1]});
-	return v[0] > v[1] ? v[0] : v[1];
-}
-
-INLINE uint64_t lane_bits(vi mask) { return (mask[0] & 1) | (mask[1] & 2) | (mask[2] & 4) | (mask[3] & 8); }
-INLINE vu widen_halves(vhalf h) { return __builtin_convertvector(h, vu); }
-INLINE vhalf narrow_to_halves(vu v) { return __builtin_convertvector(v, vhalf); }
 INLINE vu load_bytes(const uint8_t *p) { return (vu){p[0], p[1], p[2], p[3]}; }
-
-INLINE void store_bytes(char *p, vi v) {
-	for (int i = 0; i < LANES; i++) p[i] = (char)v[i];
-}
 
 INLINE vf f16_to_float(vhalf h) {
 	vu bits = widen_halves(h), magnitude = (bits & 0x7fff) << 13;
@@ -66,9 +48,6 @@ INLINE vu fp4_levels(vu codes) {
 	return (vu)((doubled ^ negative) - negative + FP4_ZERO);
 }
 
-typedef int16_t vshort __attribute__((vector_size(16)));
-typedef uint16_t vushort __attribute__((vector_size(16)));
-
 INLINE vi add_pairs(vshort v) { return ((vi)((vu)v << 16) >> 16) + ((vi)v >> 16); }
 INLINE vshort even_products(vu codes, vu x) { return (vshort)(codes & 0x00ff00ff) * ((vshort)((vushort)x << 8) >> 8); }
 INLINE vshort odd_products(vu codes, vu x) { return (vshort)((vushort)codes >> 8) * ((vshort)x >> 8); }
@@ -79,4 +58,4 @@ INLINE vshort odd_products(vu codes, vu x) { return (vshort)((vushort)codes >> 8
 INLINE vi dot4(vi sums, vu codes, vu x) { return (vi)((vshort)sums + even_products(codes, x) + odd_products(codes, x)); }
 INLINE vi widen_dot4(vi sums) { return add_pairs((vshort)sums); }
 INLINE vi dot8(vi sums, vu codes, vu x) { return sums + add_pairs(even_products(codes, x)) + add_pairs(odd_products(codes, x)); }
-INLINE vi multiply_low_halves(vi a, vu b) { return a * ((vi)(b << 16) >> 16); }
+INLINE vi dot16(vi sums, vu w, vu x) { return sums + multiply_low_halves((vi)(w << 16) >> 16, x) + ((vi)w >> 16) * ((vi)x >> 16); }

@@ -13,11 +13,7 @@ import (
 func TestMachineCode(t *testing.T) {
 	for _, name := range ck.Supported() {
 		t.Run(name, func(t *testing.T) {
-			pool, err := ck.New(ck.Options{Kernels: name, Threads: 1, Warn: func(warning string) { t.Error(warning) }})
-			if err != nil {
-				t.Fatal(err)
-			}
-			defer pool.Close()
+			pool := startSet(t, name, 1)
 			requireSmallProducts(t, pool)
 			requireSmallAttention(t, pool)
 		})
@@ -48,22 +44,41 @@ func requireSmallProducts(t *testing.T, pool *ck.Pool) {
 func requireSmallAttention(t *testing.T, pool *ck.Pool) {
 	const headSize, tokens = 80, 3 // a wide tile and a narrow one
 	random := rand.New(rand.NewPCG(9, 9))
-	q, k, v := normalRows(t, random, tokens, 6*headSize), exactActivations(t, random, tokens, headSize), exactActivations(t, random, tokens, headSize)
-	for _, format := range []ck.Format{ck.F32, ck.F16} {
+	for format, tolerance := range attentionTolerance {
+		q, k, v := normalRows(t, random, tokens, 6*headSize), heldExactly(t, random, format, tokens, 1, headSize), heldExactly(t, random, format, tokens, 1, headSize)
 		for heads := 1; heads <= 6; heads++ {
 			a := ck.Attention{Format: format, HeadSize: headSize, Heads: heads, Group: heads, Scale: 0.1}
-			cache, y := make([]byte, a.PageBytes()), guarded(t, tokens, heads*headSize, heads*headSize)
-			for at := range int32(tokens) {
-				batch := ck.Batch{Spans: []ck.Span{{Row: at, Count: 1, Position: at}}, Pages: []int32{0}}
-				pool.Attend(y, q, k, v, &a, cache, a.PageBytes(), batch)
-			}
-			requireRows(t, fmt.Sprint(a), y, 1e-5, func(position int) (want []float64) {
-				for head := range heads {
-					want = append(want, plainAttention(a, q, k, v, position, head)...)
-				}
-				return want
-			})
+			requireAttention(t, a, attendInSteps(t, pool, a, q, k, v, 1), q, k, v, tolerance)
 		}
+	}
+}
+
+// TestModelsGiveTheBitsOfTheirInstructions holds each model to the machine code of its set, where that runs.
+func TestModelsGiveTheBitsOfTheirInstructions(t *testing.T) {
+	const outputs, inputs, tokens = 64, 130, 9
+	results := func(t *testing.T, pool *ck.Pool) (all []float32) {
+		random := rand.New(rand.NewPCG(10, 10))
+		source, x := normalRows(t, random, outputs, inputs), normalRows(t, random, tokens, inputs)
+		for _, format := range []ck.Format{ck.F16, ck.BF16, ck.Int8} {
+			all = append(all, multiply(t, pool, pack(t, pool, whole(source, format, 64)), x, outputs).Data...)
+		}
+		for _, format := range []ck.Format{ck.F16, ck.Int8} {
+			all = append(all, attendInSteps(t, pool, ck.Attention{Format: format, HeadSize: 40, Heads: 1, Group: 1, Scale: 0.1}, x, source, x, tokens).Data...)
+		}
+		return all
+	}
+	for _, name := range ck.Supported() {
+		if models[name] == nil {
+			continue
+		}
+		t.Run(name, func(t *testing.T) {
+			got, want := results(t, startModel(t, name)), results(t, startSet(t, name, 1))
+			for i := range want {
+				if got[i] != want[i] {
+					t.Fatalf("number %d is %v in the model and %v in machine code", i, got[i], want[i])
+				}
+			}
+		})
 	}
 }
 

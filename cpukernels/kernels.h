@@ -115,6 +115,17 @@ typedef struct {
 	ck_tiles tiles;
 } ck_bulk;
 
+// How attention multiplies by the pages of one format of cache. pages.c has their layouts.
+typedef struct {
+	ck_tiles wide, narrow; // the narrow ones take the tail of a head
+	int input_bytes;
+	// Unless the tiles read floats, this gives n of them the form that they read. n is a multiple of CK_STRIP.
+	// With 8-bit pages, each float is first multiplied by its factor, if there are any, and a scale follows them.
+	void (*prepare)(char *to, const float *x, const float *factors, int n);
+	// Unless the tiles read a page as it is, this gives n of its numbers 4 bytes each.
+	void (*expand)(char *to, const char *from, int n);
+} ck_page_tiles;
+
 // Below every score, and finite so that its difference from itself is 0.
 #define CK_NO_SCORE (-1e30f)
 
@@ -159,14 +170,14 @@ typedef struct {
 typedef struct {
 	ck_tiles tiles[CK_FORMATS];
 	ck_bulk bulk[CK_FORMATS];
-	ck_tiles narrow_tiles[CK_F16 + 1]; // one vector wide, for the tail of a head
-	ck_tile_fn *strips[CK_FORMATS];    // for one row and CK_STRIP outputs; BF12 and FP8 have none
+	ck_page_tiles pages[CK_INT8 + 1];
+	ck_tile_fn *strips[CK_FORMATS]; // for one row and CK_STRIP outputs; BF12 and FP8 have none
 	// The time to multiply a weight by one row, where that of a bit from memory is 8. It only deals work out.
 	int row_costs[CK_FORMATS];
 
 	void (*from_f16)(float *y, const void *x, int n);
 	void (*from_bf16)(float *y, const void *x, int n);
-	void (*to_f16)(void *y, const float *x, int n, float limit);
+	void (*to_f16)(void *y, const float *x, int n);
 	void (*to_bf16)(void *y, const float *x, int n);
 	void (*to_int8)(char *codes, ck_block_header *headers, const float *x, int n, int block);
 
@@ -209,13 +220,17 @@ typedef struct {
 	double (*peak[CK_INPUTS])(long rounds);
 } ck_kernels;
 
-// Each set fills the table. The last three replace only the products of the set they extend.
+// These fill the table.
 void ck_fill_portable(ck_kernels *);
 void ck_fill_avx2(ck_kernels *);
 void ck_fill_avx512(ck_kernels *);
+void ck_fill_neon(ck_kernels *);
+// These replace only the products of the set that they extend.
 void ck_fill_avxvnni(ck_kernels *);
 void ck_fill_avx512vnni(ck_kernels *);
 void ck_fill_avx512bf16(ck_kernels *);
+void ck_fill_amx(ck_kernels *);
+void ck_fill_i8mm(ck_kernels *);
 
 static inline int ck_min(int a, int b) { return a < b ? a : b; }
 static inline int ck_max(int a, int b) { return a > b ? a : b; }

@@ -10,13 +10,17 @@ import (
 )
 
 func TestLatentAttentionWithSinksMatchesItsDefinition(t *testing.T) {
-	const tokens, heads, rest = 140, 3, 6
+	const tokens, heads = 140, 3
 	eachSet(t, func(t *testing.T, pool *ck.Pool) {
 		random := rand.New(rand.NewPCG(11, 11))
-		for format, size := range map[ck.Format]int{ck.F32: 20, ck.F16: 27} {
+		for _, c := range []struct {
+			format     ck.Format
+			size, rest int
+		}{{ck.F32, 20, 6}, {ck.F16, 27, 6}, {ck.Int8, 48, 16}} {
+			format, size, rest := c.format, c.size, c.rest
 			a, sinks := ck.Attention{Format: format, HeadSize: size, Rest: rest, Heads: heads, Group: heads, Scale: 0.2}, []float32{-3, 0, 4}
 			q, qRests := normalRows(t, random, tokens, heads*size), normalRows(t, random, tokens, heads*rest)
-			k, kRests := exactActivations(t, random, tokens, size), exactActivations(t, random, tokens, rest)
+			k, kRests := heldExactly(t, random, format, tokens, 1, size), heldExactly(t, random, format, tokens, 1, rest)
 			attend := func(step int) []float32 {
 				y := guarded(t, tokens, q.Width, q.Width)
 				cache := ck.Cache{Memory: slices.Repeat([]byte{0xff}, 3*a.PageBytes()), PageBytes: a.PageBytes(), Pages: []int32{2, 0, 1}}
@@ -46,7 +50,7 @@ func TestLatentAttentionWithSinksMatchesItsDefinition(t *testing.T) {
 					total += math.Exp(score)
 				}
 				for i := range mixed {
-					requireClose(t, "result", y[at*size+i], mixed[i]/total, 1e-5)
+					requireClose(t, "result", y[at*size+i], mixed[i]/total, attentionTolerance[format])
 				}
 			}
 			if !slices.Equal(attend(1), y) {

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	ck "github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/testkit/testweights"
 )
 
 var formats = map[string]ck.Format{"fp32": ck.F32, "fp16": ck.F16, "bf16": ck.BF16, "int8": ck.Int8, "int4": ck.Int4}
@@ -88,6 +89,46 @@ func TestProductsMatchPlainSums(t *testing.T) {
 							}
 							requireClose(t, fmt.Sprint(name, s, tokens), got, want, 1e-6+5e-7*float64(s.inputs))
 						}
+					}
+				}
+			}
+		}
+	})
+}
+
+func TestProductsAtEveryRowCount(t *testing.T) {
+	const outputs, inputs, most = 70, 165, 33 // an odd number of bf16 rungs, which end within a line
+	eachSet(t, func(t *testing.T, pool *ck.Pool) {
+		random := rand.New(rand.NewPCG(2, 1))
+		source, x := normalRows(t, random, outputs, inputs), exactActivations(t, random, most, inputs)
+		plain := whole(source, ck.BF16, 0)
+		plain.Plain = true
+		all := []ck.Weights{plain, whole(source, ck.Int8, 32), whole(source, ck.Int4, 32)}
+		for _, format := range formats {
+			all = append(all, whole(source, format, 128))
+		}
+		for _, format := range []ck.Format{ck.FP8, ck.FP4} {
+			codes, _ := testweights.Minifloats(random, format, outputs, inputs, 32)
+			all = append(all, ck.Weights{Layout: ck.Layout{Format: format, Outputs: outputs, Inputs: inputs, Group: 32}, Sources: []ck.Source{codes}, Columns: inputs})
+		}
+		for _, w := range all {
+			w.Bias = source.Data[:outputs]
+			m := pack(t, pool, w)
+			held, y := unpacked(t, pool, m, outputs, inputs), multiply(t, pool, m, x, outputs)
+			requireRows(t, fmt.Sprint(w.Layout), y, 5e-7*inputs, func(r int) []float64 {
+				want := widen(w.Bias, 0)
+				for o := range want {
+					for k, weight := range held.Row(o) {
+						want[o] += float64(weight) * float64(x.Row(r)[k])
+					}
+				}
+				return want
+			})
+			for some := (ck.Rows{Data: x.Data, Count: 1, Width: inputs, Stride: inputs}); some.Count < most; some.Count++ {
+				got := multiply(t, pool, m, some, outputs)
+				for r := range got.Count {
+					if !slices.Equal(got.Row(r), y.Row(r)) {
+						t.Fatalf("%v: row %d of %d has other bits", w.Layout, r, got.Count)
 					}
 				}
 			}

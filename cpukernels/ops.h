@@ -261,14 +261,12 @@ typedef struct ck_attention_plan {
 	int64_t cache_bytes;
 } ck_attention_plan;
 
-// A page holds 64 tokens. For each KV head it has the keys as [head_size][64], then the values as
-// [64][padded head_size], so that both products of attention are ordinary tiles. In latent attention it
-// has only keys, as [head_size + rest][64], whose first features are the values.
+// pages.h has the layout of a page.
 typedef struct {
 	const ck_kernels *k;
 	int plan;
 	size_t page_offset;
-	int format; // CK_F32 or CK_F16
+	int format; // CK_F32, CK_F16 or CK_INT8
 	int head_size, padded_head_size, rest;
 	int window, coarse_slopes;
 	float scale, soft_cap;

@@ -94,7 +94,7 @@ static void pack_floats(packing *p, int panel, workspace *ws, char *to) {
 		if (p->how.finite && !finite_columns(p, ws, panel)) return;
 		switch (m->format) {
 		case CK_F32: memcpy(to, ws->columns, n * sizeof ws->columns[0]); break;
-		case CK_F16: p->k->to_f16(to, ws->columns[0], n * CK_PANEL, INFINITY); break;
+		case CK_F16: p->k->to_f16(to, ws->columns[0], n * CK_PANEL); break;
 		default: p->k->encode_bf16(to, ws->columns[0], n);
 		}
 		to += n / ck_rung_inputs(m->format) * ck_rung_bytes(m->format);

@@ -32,6 +32,8 @@ void ck_await(ck_signal *signal, uint32_t value, long spin_ns, const atomic_int 
 	for (uint32_t spins = 1, seen; (int32_t)((seen = atomic_load_explicit(&signal->value, memory_order_acquire)) - value) < 0; spins++) {
 #ifdef __x86_64__
 		__builtin_ia32_pause();
+#elif defined(__aarch64__)
+		__asm__ volatile("isb"); // "yield" does nothing on cores that run one thread
 #endif
 		if (spins % 32 != 0) continue;
 		if (unless && *unless) return;

@@ -5,7 +5,7 @@
 
 #include "kernels.h"
 
-enum { CK_SCRATCH_BYTES = 1 << 20, CK_TAGS = 8 };
+enum { CK_SCRATCH_BYTES = 2 << 20, CK_TAGS = 8 };
 
 typedef struct ck_pool ck_pool;
 typedef struct ck_phase ck_phase;

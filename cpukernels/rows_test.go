@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"slices"
 	"testing"
 
 	ck "github.com/cleave/cleave/cpukernels"
@@ -77,69 +76,6 @@ func TestLogSumExp(t *testing.T) {
 		x[99] = float32(math.NaN())
 		if _, got := pool.LogSumExp(x); !math.IsNaN(got) {
 			t.Errorf("a NaN gave %v", got)
-		}
-	})
-}
-
-func plainAttention(a ck.Attention, q, k, v ck.Rows, position, head int) []float64 {
-	kv := ((a.FirstHead+head)/a.Group - a.FirstHead/a.Group) * a.HeadSize
-	out, total := make([]float64, a.HeadSize), 0.0
-	for key := position; key >= 0 && (a.Window == 0 || position-key < a.Window); key-- {
-		score := 0.0
-		for d := range a.HeadSize {
-			score += float64(q.Row(position)[head*a.HeadSize+d]*k.Row(key)[kv+d]) * float64(a.Scale)
-		}
-		if limit := float64(a.SoftCap); limit != 0 {
-			score = limit * math.Tanh(score/limit)
-		}
-		if a.Slopes != nil {
-			score += float64(a.Slopes[head]) * float64(key-position)
-		}
-		total += math.Exp(score)
-		for d := range out {
-			out[d] += math.Exp(score) * float64(v.Row(key)[kv+d])
-		}
-	}
-	for d := range out {
-		out[d] /= total
-	}
-	return out
-}
-
-func TestAttentionMatchesItsDefinitionInAnySteps(t *testing.T) {
-	const tokens = 300
-	cases := []ck.Attention{
-		{Format: ck.F32, HeadSize: 7, FirstHead: 2, Heads: 3, Group: 3, Scale: 0.4, Slopes: []float32{0.01, 0.5, 2}},
-		{Format: ck.F16, HeadSize: 80, Heads: 2, Group: 1, Scale: 0.2, Window: 70},
-		{Format: ck.F32, HeadSize: 16, Heads: 5, Group: 5, Scale: 1, SoftCap: 3, Window: 5},
-	}
-	eachSet(t, func(t *testing.T, pool *ck.Pool) {
-		random := rand.New(rand.NewPCG(7, 7))
-		for _, a := range cases {
-			width := a.Heads * a.HeadSize
-			q, k, v := normalRows(t, random, tokens, width), exactActivations(t, random, tokens, width), exactActivations(t, random, tokens, width)
-			attend := func(step int) ck.Rows {
-				cache := slices.Repeat([]byte{0xff}, 5*a.PageBytes()) // stale slots are NaN
-				y := guarded(t, tokens, width, width)
-				for at := 0; at < tokens; at += step {
-					span := ck.Span{Row: int32(at), Count: int32(min(step, tokens-at)), Position: int32(at), Pages: 1}
-					pool.Attend(y, q, k, v, &a, cache, a.PageBytes(), ck.Batch{Spans: []ck.Span{span}, Pages: []int32{0, 2, 4, 0, 3, 1}})
-				}
-				return y
-			}
-			y := attend(tokens)
-			for position := range tokens {
-				for head := range a.Heads {
-					for d, want := range plainAttention(a, q, k, v, position, head) {
-						requireClose(t, fmt.Sprint(a, position), y.Row(position)[head*a.HeadSize+d], want, 1e-5)
-					}
-				}
-			}
-			for _, step := range []int{1, 33} {
-				if !slices.Equal(attend(step).Data, y.Data) {
-					t.Errorf("%v: steps of %d tokens give other bits", a, step)
-				}
-			}
 		}
 	})
 }

@@ -13,6 +13,10 @@ import (
 type outcome struct {
 	name   string
 	values []float32
+	// tolerance is a share of the largest value.
+	tolerance float64
+	// alone, if set, are the last values as they come from a step of one token.
+	alone []float32
 }
 
 var portableOutcomes = sync.OnceValues(func() ([]outcome, error) { return exercise(portable) })
@@ -28,11 +32,14 @@ func selfCheck(set *kernelSet) error {
 		return err
 	}
 	for i, w := range want {
-		limit := 1e-5 * float64(max(slices.Max(w.values), -slices.Min(w.values)))
+		limit := w.tolerance * float64(max(slices.Max(w.values), -slices.Min(w.values)))
 		for j, value := range got[i].values {
 			if !(math.Abs(float64(value-w.values[j])) <= limit) {
 				return fmt.Errorf("%s gives %g where portable C gives %g", w.name, value, w.values[j])
 			}
+		}
+		if alone := got[i].alone; !slices.Equal(alone, got[i].values[len(w.values)-len(alone):]) {
+			return fmt.Errorf("%s has other bits for one row than for many", w.name)
 		}
 	}
 	return nil
@@ -63,9 +70,22 @@ func randomCodes(random *rand.Rand, format Format, width int) Weights {
 	return Weights{Layout: Layout{Format: format, Outputs: PanelWidth, Inputs: width, Group: group}, Sources: []Source{source}, Columns: width}
 }
 
-// exercise runs every tile and every row operation once.
+// A trial runs every tile and every row operation of a set once.
+type trial struct {
+	pool     *Pool
+	arena    *Arena
+	random   *rand.Rand
+	x, other Rows
+	outcomes []outcome
+}
+
+const (
+	// trialRows make a matrix unit's tile of two registers and one of one, and fewRows the tallest vector tile.
+	trialRows, fewRows        = 33, 6
+	trialWidth, trialHeadSize = 160, 80
+)
+
 func exercise(set *kernelSet) ([]outcome, error) {
-	const tokens, width, headSize = 6, 160, 80
 	pool, err := start(set, Options{})
 	if err != nil {
 		return nil, err
@@ -76,60 +96,94 @@ func exercise(set *kernelSet) ([]outcome, error) {
 		return nil, err
 	}
 	defer arena.Close()
-
 	random := rand.New(rand.NewPCG(1, 2))
-	x, other := randomRows(random, tokens, width), randomRows(random, tokens, width)
-	var outcomes []outcome
-	result := func(name string, count, width int) Rows {
-		y := Rows{make([]float32, count*width), count, width, width}
-		outcomes = append(outcomes, outcome{name, y.Data})
-		return y
+	t := trial{pool: pool, arena: arena, random: random, x: randomRows(random, trialRows, trialWidth), other: randomRows(random, trialRows, trialWidth)}
+	if err := t.products(); err != nil {
+		return nil, err
 	}
+	t.attention()
+	t.rowOperations()
+	return t.outcomes, nil
+}
 
+func (t *trial) result(name string, count, width int) Rows {
+	y := Rows{make([]float32, count*width), count, width, width}
+	t.outcomes = append(t.outcomes, outcome{name: name, values: y.Data, tolerance: 1e-5})
+	return y
+}
+
+func (t *trial) latest() *outcome { return &t.outcomes[len(t.outcomes)-1] }
+
+func (t *trial) products() error {
 	// The weights lie on the 4-bit grid, so every set has to find the same codes.
-	weights := randomRows(random, PanelWidth, width)
-	for i := range weights.Data {
-		weights.Data[i] = []float32{-7, 8, float32(random.IntN(16) - 7)}[min(i%16, 2)] / 4
+	onGrid := randomRows(t.random, PanelWidth, trialWidth)
+	for i := range onGrid.Data {
+		onGrid.Data[i] = []float32{-7, 8, float32(t.random.IntN(16) - 7)}[min(i%16, 2)] / 4
 	}
-	for format, name := range []string{F32: "fp32", F16: "fp16", BF16: "bf16", Int8: "int8", Int4: "int4"} {
-		layout := Layout{Format: Format(format), Outputs: PanelWidth, Inputs: width, Group: 64}
-		m, err := pool.Pack(arena, Weights{Layout: layout, Sources: []Source{floatSource(weights)}, Columns: width})
+	// These are of many sizes, so that their sums are rounded and the order of adding shows.
+	scattered := randomRows(t.random, PanelWidth, trialWidth)
+	for i := range scattered.Data {
+		scattered.Data[i] /= float32(int(1) << t.random.IntN(10))
+	}
+	floats := func(format Format, rows Rows) Weights {
+		layout := Layout{Format: format, Outputs: PanelWidth, Inputs: trialWidth, Group: 64}
+		return Weights{Layout: layout, Sources: []Source{floatSource(rows)}, Columns: trialWidth}
+	}
+	for _, matrix := range []struct {
+		name    string
+		weights Weights
+	}{
+		{"fp32", floats(F32, scattered)}, {"fp16", floats(F16, scattered)}, {"bf16", floats(BF16, scattered)},
+		{"int8", floats(Int8, onGrid)}, {"int4", floats(Int4, onGrid)},
+		{"fp8", randomCodes(t.random, FP8, trialWidth)}, {"fp4", randomCodes(t.random, FP4, trialWidth)},
+	} {
+		m, err := t.pool.Pack(t.arena, matrix.weights)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		for count := 1; count <= tokens; count++ {
-			pool.MatMul(result("a product in "+name, count, PanelWidth), Rows{x.Data, count, width, width}, m, nil)
+		for _, count := range []int{1, 2, 3, 4, 5, fewRows, trialRows} {
+			t.pool.MatMul(t.result("a product in "+matrix.name, count, PanelWidth), Rows{t.x.Data, count, trialWidth, trialWidth}, m, nil)
 		}
+		t.latest().alone = make([]float32, PanelWidth)
+		t.pool.MatMul(Rows{t.latest().alone, 1, PanelWidth, PanelWidth}, t.x, m, []int32{trialRows - 1})
 	}
+	return nil
+}
 
-	for _, format := range []Format{FP8, FP4} {
-		m, err := pool.Pack(arena, randomCodes(random, format, width))
-		if err != nil {
-			return nil, err
+func (t *trial) attention() {
+	const tokens = trialRows / 3
+	for _, format := range []Format{F32, F16, Int8} {
+		a := Attention{Format: format, HeadSize: trialHeadSize, Heads: 2, Group: 2, Scale: 0.1, Slopes: []float32{0.5, 0.25}}
+		cache := t.arena.Bytes(a.PageBytes())
+		attend := func(y Rows, span Span) {
+			t.pool.Attend(y, t.x, t.other, t.x, &a, cache, 0, Batch{Spans: []Span{span}, Pages: []int32{0}})
 		}
-		for count := 1; count <= tokens; count++ {
-			pool.MatMul(result("a product of small floats", count, PanelWidth), Rows{x.Data, count, width, width}, m, nil)
+		attend(t.result("attention", tokens, trialWidth), Span{Count: tokens})
+		if format == Int8 {
+			t.latest().tolerance = 1e-4 // a weight may round to the next of its 32,512 levels
 		}
+		last := Rows{make([]float32, tokens*trialWidth), tokens, trialWidth, trialWidth}
+		attend(last, Span{Row: tokens - 1, Count: 1, Position: tokens - 1})
+		t.latest().alone = last.Row(tokens - 1)
 	}
+}
 
-	pool.Normalize(result("a norm", tokens, width), x, Norm{Unit: width, Weight: other.Row(0), Bias: other.Row(1), Centered: true})
-	pool.Rotate(result("a rotation", tokens, width), x, other.Data, headSize, 36, false)
-	pool.Add(result("a sum", tokens, width), x, other, 2)
+func (t *trial) rowOperations() {
+	const tokens, width = fewRows, trialWidth
+	x, other, pool := t.x, t.other, t.pool
+	x.Count, other.Count = tokens, tokens
+	pool.Normalize(t.result("a norm", tokens, width), x, Norm{Unit: width, Weight: other.Row(0), Bias: other.Row(1), Centered: true})
+	pool.Rotate(t.result("a rotation", tokens, width), x, other.Data, trialHeadSize, 36, false)
+	pool.Add(t.result("a sum", tokens, width), x, other, 2)
 	for fn := SiLU; fn <= Identity; fn++ {
-		pool.Activate(result("an activation", 1, width), x, other, fn)
+		pool.Activate(t.result("an activation", 1, width), x, other, fn)
 	}
-	for _, format := range []Format{F32, F16} {
-		a := Attention{Format: format, HeadSize: headSize, Heads: 2, Group: 2, Scale: 0.1, Slopes: []float32{0.5, 0.25}}
-		batch := Batch{Spans: []Span{{Count: tokens}}, Pages: []int32{0}}
-		pool.Attend(result("attention", tokens, width), x, other, x, &a, arena.Bytes(a.PageBytes()), 0, batch)
-	}
-	recurrence, steps := Recurrence{Heads: 2, Group: 1, KeySize: 8, ValueSize: headSize}, Rows{Data: other.Data, Width: 2, Stride: width}
-	state := Cache{Memory: arena.Bytes(recurrence.PageBytes()), Pages: []int32{0}}
+	recurrence, steps := Recurrence{Heads: 2, Group: 1, KeySize: 8, ValueSize: trialHeadSize}, Rows{Data: other.Data, Width: 2, Stride: width}
+	state := Cache{Memory: t.arena.Bytes(recurrence.PageBytes()), Pages: []int32{0}}
 	pool.once(Step{Tokens: tokens, Spans: []Span{{Count: tokens}}, Caches: []Cache{state}}, func(r *Routine) {
 		keys, gates := Rows{Data: other.Data, Width: 16, Stride: width}, Gates{Steps: steps, Betas: steps, LogRates: x.Data[:2], StepBiases: x.Data[2:4]}
-		r.Recur(result("a recurrence", tokens, width).byToken(), keys, keys, x.byToken(), gates, recurrence, 0, 0)
-		r.Convolve(result("a convolution", tokens, width).byToken(), x.byToken(), Convolution{Taps: 1, Weights: other.Row(0)}, 0, 0)
-		r.Activate(result("a limited activation", tokens, width).byToken(), x.byToken(), other.byToken(), QuickGELU, 1)
+		r.Recur(t.result("a recurrence", tokens, width).byToken(), keys, keys, x.byToken(), gates, recurrence, 0, 0)
+		r.Convolve(t.result("a convolution", tokens, width).byToken(), x.byToken(), Convolution{Taps: 1, Weights: other.Row(0)}, 0, 0)
+		r.Activate(t.result("a limited activation", tokens, width).byToken(), x.byToken(), other.byToken(), QuickGELU, 1)
 	})
-	return outcomes, nil
 }

@@ -17,7 +17,9 @@ type kernelSet struct {
 	name      string
 	supported bool
 	table     *C.ck_kernels
-	// check compares the set with portable C, once.
+	// permission, if set, has to be had before the set runs.
+	permission func() error
+	// check asks for the permission and compares the set with portable C, once.
 	check func() error
 }
 
@@ -30,7 +32,14 @@ func newSet(name string, supported bool, fills ...func(table unsafe.Pointer)) *k
 			fill(table)
 		}
 	}
-	set.check = sync.OnceValue(func() error { return selfCheck(set) })
+	set.check = sync.OnceValue(func() error {
+		if set.permission != nil {
+			if err := set.permission(); err != nil {
+				return err
+			}
+		}
+		return selfCheck(set)
+	})
 	return set
 }
 

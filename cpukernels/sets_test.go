@@ -1,6 +1,7 @@
 package cpukernels_test
 
 import (
+	"errors"
 	"math"
 	"math/rand/v2"
 	"strings"
@@ -10,28 +11,41 @@ import (
 	"golang.org/x/sys/unix"
 
 	ck "github.com/cleave/cleave/cpukernels"
-	"github.com/cleave/cleave/cpukernels/internal/avx512model"
+	"github.com/cleave/cleave/cpukernels/internal/isamodel"
 )
 
-// eachSet runs a test on every set of this CPU, and on the modelled AVX-512 sets.
+// models has the modelled sets, by the name of the real one.
+var models = func() map[string]*ck.Set {
+	sets := map[string]*ck.Set{}
+	for _, model := range isamodel.Sets {
+		sets[model.Name] = ck.NewSet(model.Name+"-model", model.Fills...)
+	}
+	return sets
+}()
+
+// startSet fails if the set does not pass its self-check.
+func startSet(t *testing.T, name string, threads int) *ck.Pool {
+	pool, err := ck.New(ck.Options{Kernels: name, Threads: threads, Warn: func(warning string) { t.Fatal(warning) }})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(pool.Close)
+	return pool
+}
+
+func startModel(t *testing.T, name string) *ck.Pool {
+	ck.Offer(t, models[name])
+	return startSet(t, name+"-model", 2)
+}
+
+// eachSet runs a test on every set of this CPU, and on the modelled sets.
 func eachSet(t *testing.T, test func(t *testing.T, pool *ck.Pool)) {
-	run := func(name string, pool *ck.Pool, err error) {
-		t.Run(name, func(t *testing.T) {
-			if err != nil {
-				t.Fatal(err)
-			}
-			defer pool.Close()
-			test(t, pool)
-		})
-	}
 	for _, name := range ck.Supported() {
-		pool, err := ck.New(ck.Options{Kernels: name, Threads: 3, Warn: func(warning string) { t.Error(warning) }})
-		run(name, pool, err)
+		t.Run(name, func(t *testing.T) { test(t, startSet(t, name, 3)) })
 	}
-	pool, err := ck.StartSet("avx512", 2, avx512model.Base)
-	run("avx512-model", pool, err)
-	pool, err = ck.StartSet("avx512bf16", 2, avx512model.Base, avx512model.VNNI, avx512model.BF16)
-	run("avx512bf16-model", pool, err)
+	for _, model := range isamodel.Sets {
+		t.Run(model.Name+"-model", func(t *testing.T) { test(t, startModel(t, model.Name)) })
+	}
 }
 
 func newArena(t testing.TB, size int64) *ck.Arena {
@@ -77,19 +91,26 @@ func requireClose(t *testing.T, what string, got float32, want, tolerance float6
 	}
 }
 
-func TestABrokenSetGivesWayWithAWarning(t *testing.T) {
+func TestASetThatFailsItsCheckGivesWayWithAWarning(t *testing.T) {
 	best := ck.Supported()[0]
-	ck.WithBrokenSet(func() {
-		var warning string
-		pool, err := ck.New(ck.Options{Warn: func(message string) { warning = message }})
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer pool.Close()
-		if pool.Kernels() != best || !strings.Contains(warning, "broken") || !strings.Contains(warning, "fp16") {
-			t.Errorf("chose %s with the warning %q", pool.Kernels(), warning)
-		}
-	})
+	for cause, set := range map[string]*ck.Set{
+		"broken kernels: a product in fp16":     ck.BrokenSet(),
+		"refused kernels: not for you":          ck.RefusedSet(errors.New("not for you")),
+		"uneven kernels: a product in bf16 has": ck.UnevenSet(models["amx"], isamodel.Sets[1].Fills...),
+	} {
+		t.Run(cause, func(t *testing.T) {
+			ck.Offer(t, set)
+			var warning string
+			pool, err := ck.New(ck.Options{Warn: func(message string) { warning = message }})
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer pool.Close()
+			if pool.Kernels() != best || !strings.Contains(warning, cause) {
+				t.Errorf("chose %s with the warning %q", pool.Kernels(), warning)
+			}
+		})
+	}
 }
 
 func TestAnAbsentSetIsAnError(t *testing.T) {

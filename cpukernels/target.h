@@ -1,5 +1,9 @@
 // Compiles the rest of the file for the instructions named in TARGET. cgo has no flags per file.
+#ifdef __x86_64__
 #include <immintrin.h>
+#else
+#include <arm_neon.h>
+#endif
 #include <math.h>
 #include <string.h>
 

@@ -6,14 +6,21 @@ enum { MAX_VECTORS = CK_PANEL / LANES, VECTOR_BYTES = 4 * LANES };
 
 // IN_REGISTER keeps a value in a register, so that the compiler neither moves its sum nor folds it
 // away. IN_PLACE keeps a product's factors alive past it, so that the sum cannot take their register.
-#if defined(CK_MODEL) || !defined(__x86_64__)
+#if defined(VECTOR_REGISTER) && !defined(CK_MODEL)
+#define IN_REGISTER(v) __asm__("" : "+" VECTOR_REGISTER(v))
+#define IN_PLACE(sum, a, b) __asm__("" : "+" VECTOR_REGISTER(sum) : VECTOR_REGISTER(a), VECTOR_REGISTER(b))
+#else
 #define IN_REGISTER(v) (void)(v)
 #define IN_PLACE(sum, a, b) (void)(sum)
-#else
-#define IN_REGISTER(v) __asm__("" : "+v"(v))
-#define IN_PLACE(sum, a, b) __asm__("" : "+v"(sum) : "v"(a), "v"(b))
 #endif
 
+// A product's last factor is 32 bits of activations. A set whose products take them from one lane says how.
+#ifndef INPUT_IN_ONE_LANE
+INLINE vu load_input(const char *x) { return broadcast(x); }
+INLINE vf dot_f32(vf sums, vu w, vu x) { return mul_add((vf)w, (vf)x, sums); }
+#endif
+
+typedef vi int_sums[CK_MAX_TILE_ROWS][MAX_VECTORS];
 typedef vf float_sums[CK_MAX_TILE_ROWS][MAX_VECTORS];
 
 INLINE void load_sums(float_sums sums, const ck_tile *t, int rows, int vectors) {
@@ -67,6 +74,8 @@ INLINE const char *fetch_ahead(const char *ahead, size_t stride, int bytes, int 
 		{0, LANES * vectors(1), LANES * vectors(2), LANES * vectors(3), LANES * vectors(4), LANES * vectors(5), \
 		 LANES * vectors(6)}, \
 	};
+
+#define ONE_VECTOR(rows) 1
 
 // Defines name_1, the tile of one row and one strip.
 #define STRIP_VECTORS(rows) (CK_STRIP / LANES)

@@ -2,8 +2,6 @@
 #include "bf12.h"
 #include "tile.h"
 
-INLINE vf dot_f32(vf sums, vu w, vu x) { return mul_add((vf)w, (vf)x, sums); }
-
 #ifdef USE_BF16
 #define float_dot dot_bf16
 #define PARTS(format) ((void)(format), 1)
@@ -36,7 +34,7 @@ INLINE void add_rungs(float_sums sums, const ck_tile *t, size_t first, int rungs
 				if (rows > 1) IN_REGISTER(weights[v]);
 			}
 			UNROLLED for (int r = 0; r < rows; r++) {
-				vu input = broadcast(x + r * x_stride);
+				vu input = load_input(x + r * x_stride);
 				UNROLLED for (int v = 0; v < vectors; v++) {
 					sums[r][v] = float_dot(sums[r][v], weights[v], input);
 					if (parts > 1 && rows > 1) IN_PLACE(sums[r][v], weights[v], input);
@@ -74,7 +72,7 @@ INLINE void float_tile(const ck_tile *t, int format, int rows, int vectors) {
 INLINE void add_bf16(float_sums sums, int v, vu w, const char *x, size_t x_stride, int rows) {
 	const int parts = PARTS(CK_BF16);
 	UNROLLED for (int part = 0; part < parts; part++) {
-		UNROLLED for (int r = 0; r < rows; r++) sums[r][v] = float_dot(sums[r][v], part_of(w, CK_BF16, part), broadcast(x + r * x_stride + 4 * part));
+		UNROLLED for (int r = 0; r < rows; r++) sums[r][v] = float_dot(sums[r][v], part_of(w, CK_BF16, part), load_input(x + r * x_stride + 4 * part));
 	}
 }
 
@@ -135,7 +133,6 @@ static void fill_float_tiles(ck_kernels *k) {
 	k->peak[CK_INPUT_BF16] = bf16_peak;
 }
 #else
-#define ONE_VECTOR(rows) 1
 TILES(f32_tiles, float_tile, CK_F32, CK_INPUT_F32, FLOAT_VECTORS, FLOAT_ROWS)
 TILES(f16_tiles, float_tile, CK_F16, CK_INPUT_F32, FLOAT_VECTORS, FLOAT_ROWS)
 TILES(bf16_tiles, float_tile, CK_BF16, CK_INPUT_F32, FLOAT_VECTORS, FLOAT_ROWS)
@@ -149,8 +146,8 @@ static void fill_float_tiles(ck_kernels *k) {
 	k->tiles[CK_F32] = f32_tiles;
 	k->tiles[CK_F16] = f16_tiles;
 	fill_bf16_tiles(k, bf16_tiles);
-	k->narrow_tiles[CK_F32] = narrow_f32_tiles;
-	k->narrow_tiles[CK_F16] = narrow_f16_tiles;
+	k->pages[CK_F32] = (ck_page_tiles){f32_tiles, narrow_f32_tiles, sizeof(float), NULL, NULL};
+	k->pages[CK_F16] = (ck_page_tiles){f16_tiles, narrow_f16_tiles, sizeof(float), NULL, NULL};
 	k->strips[CK_F32] = f32_strip_tiles_1;
 	k->strips[CK_F16] = f16_strip_tiles_1;
 	k->row_costs[CK_F32] = k->row_costs[CK_F16] = k->row_costs[CK_BF16] = k->row_costs[CK_BF12] = 16;

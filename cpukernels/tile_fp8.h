@@ -19,8 +19,8 @@ INLINE void fp8_tile(const ck_tile *t, int format, int rows, int vectors) {
 				vf pair[2];
 				load_fp8(pair, w + v * LANES);
 				UNROLLED for (int r = 0; r < rows; r++) {
-					const vf input = (vf)broadcast(x + r * x_stride);
-					UNROLLED for (int i = 0; i < 2; i++) sums[r][v + i] = mul_add(pair[i], input, sums[r][v + i]);
+					const vu input = load_input(x + r * x_stride);
+					UNROLLED for (int i = 0; i < 2; i++) sums[r][v + i] = dot_f32(sums[r][v + i], (vu)pair[i], input);
 				}
 			}
 			w += CK_PANEL, x += sizeof(float);

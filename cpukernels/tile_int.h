@@ -11,8 +11,6 @@
 // The table of FP4's levels takes a register.
 #define FP4_ROWS (INT_ROWS > 4 ? INT_ROWS - 1 : INT_ROWS)
 
-typedef vi int_sums[CK_MAX_TILE_ROWS][MAX_VECTORS];
-
 // The inputs whose dot4 fits 16 bits: 32 / 2 · 15 · 127 and 16 / 2 · 24 · 127 are below 2^15.
 INLINE int run_of(int format) { return format == CK_FP4 ? 16 : 32; }
 
@@ -24,7 +22,7 @@ INLINE void add_inputs(int_sums sums, const char *w, const char *x, size_t x_str
 		if (rows > 1) IN_REGISTER(codes[v]);
 	}
 	UNROLLED for (int r = 0; r < rows; r++) {
-		vu input = broadcast(x + r * x_stride);
+		vu input = load_input(x + r * x_stride);
 		UNROLLED for (int v = 0; v < vectors; v++) {
 			sums[r][v] = format != CK_INT8 ? dot4(sums[r][v], codes[v], input) : dot8(sums[r][v], codes[v], input);
 			IN_REGISTER(sums[r][v]);
@@ -33,7 +31,7 @@ INLINE void add_inputs(int_sums sums, const char *w, const char *x, size_t x_str
 }
 
 INLINE void int_tile(const ck_tile *t, int format, int rows, int vectors) {
-	const int rung_inputs = ck_rung_inputs(format), grid_bytes = ck_grid_bytes(format), narrow = NARROW_DOT4 && format != CK_INT8;
+	const int rung_inputs = ck_rung_inputs(format), narrow = NARROW_DOT4 && format != CK_INT8;
 	const size_t x_stride = t->x_stride, ahead_stride = t->ahead_stride;
 	const char *w = t->w, *x = t->x, *header = x + t->headers_at, *ahead = t->ahead;
 	const size_t lane = t->lane;
@@ -43,8 +41,7 @@ INLINE void int_tile(const ck_tile *t, int format, int rows, int vectors) {
 	float_sums totals;
 	load_sums(totals, t, rows, vectors);
 	for (int b = t->first_block; b < end; b++, header += sizeof(ck_block_header)) {
-		const char *grid = t->grid + (size_t)(b >> t->group_shift) * grid_bytes;
-		UNROLLED for (int i = 0; i < grid_bytes; i += CK_LINE) __builtin_prefetch(grid + 4 * grid_bytes + i);
+		const char *grid = grid_of(t, b, format);
 		if (rows > 1) __asm__("" : : "r"(totals) : "memory");
 
 		int_sums sums;
@@ -82,7 +79,7 @@ INLINE void int_tile(const ck_tile *t, int format, int rows, int vectors) {
 		UNROLLED for (int v = 0; v < vectors; v++) scales[v] = load_scales(grid, format, lane + v * LANES);
 		UNROLLED for (int r = 0; r < rows; r++) {
 			vf x_scale = (vf)broadcast(header + r * x_stride);
-			UNROLLED for (int v = 0; v < vectors; v++) totals[r][v] = mul_add(to_float(sums[r][v]), scales[v] * x_scale, totals[r][v]);
+			UNROLLED for (int v = 0; v < vectors; v++) totals[r][v] = add_block(totals[r][v], sums[r][v], scales[v], x_scale);
 		}
 	}
 	store_sums(t, totals, rows, vectors);

@@ -8,6 +8,12 @@
 #pragma STDC FP_CONTRACT OFF
 #endif
 
+#if defined(__x86_64__)
+#define VECTOR_REGISTER "v"
+#elif defined(__aarch64__)
+#define VECTOR_REGISTER "w"
+#endif
+
 #define INLINE static inline __attribute__((always_inline))
 #ifdef CK_MODEL
 #define UNROLLED
@@ -18,6 +24,8 @@
 typedef float vf __attribute__((vector_size(4 * LANES)));
 typedef int32_t vi __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
+typedef int16_t vshort __attribute__((vector_size(4 * LANES)));
+typedef uint16_t vushort __attribute__((vector_size(4 * LANES)));
 typedef uint16_t vhalf __attribute__((vector_size(2 * LANES)));
 typedef vu vu_unaligned __attribute__((aligned(1), may_alias));
 typedef vhalf vhalf_unaligned __attribute__((aligned(1), may_alias));

@@ -79,8 +79,8 @@ static void from_bf16(float *y, const void *x, int n) {
 }
 
 // to_f16 and to_bf16 write whole vectors, with zeros after the n values.
-static void to_f16(void *y, const float *x, int n, float limit) {
-	for (int i = 0; i < n; i += LANES) store_half((char *)y + 2 * i, float_to_f16(limited(load_some(x + i, n - i, 0), limit)));
+static void to_f16(void *y, const float *x, int n) {
+	for (int i = 0; i < n; i += LANES) store_half((char *)y + 2 * i, float_to_f16(load_some(x + i, n - i, 0)));
 }
 
 static void to_bf16(void *y, const float *x, int n) {

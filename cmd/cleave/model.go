@@ -20,7 +20,7 @@ type modelFlags struct {
 	bars    progressBars
 }
 
-var kernelNames = []string{"auto", "portable", "avx2", "avxvnni", "avx512", "avx512vnni", "avx512bf16"}
+var kernelNames = []string{"auto", "portable", "avx2", "avxvnni", "avx512", "avx512vnni", "avx512bf16", "amx", "neon", "i8mm"}
 
 // addSource adds the flags that say where files come from.
 func (f *modelFlags) addSource(command *cobra.Command) {
@@ -37,6 +37,7 @@ func (f *modelFlags) add(command *cobra.Command) {
 	flags.StringVar(&o.DType, "dtype", "auto", "auto (as stored), fp32, bf16, fp16, int8 or int4")
 	flags.IntVar(&o.GroupSize, "group-size", 0, "weights that share a scale: 32, 64 or 128 (default 64 for int4, 128 for int8)")
 	flags.BoolVar(&o.Symmetric, "symmetric", false, "quantize without a zero point")
+	flags.StringVar(&o.KVDType, "kv-dtype", "auto", "of the KV cache: auto (fp16, or fp32 with fp32 weights) or int8")
 	flags.IntVar(&o.MaxContext, "max-context", 0, "longest sequence, prompt included (default the model's)")
 	flags.StringVar(&o.Adapter, "adapter", "", "the `folder` of a PEFT LoRA adapter")
 	flags.StringVar(&f.config, "config", "", "a DeepSpeed JSON config `file`; flags win over it")

@@ -28,10 +28,13 @@ func Open(open func(path string) (source.Source, error), path string, precision 
 	}
 	d := stored.Describe()
 	if recipe := d.Recipe; recipe != nil && (precision.DType == "auto" || precision.DType == recipe.DType) {
-		if precision, err = NewPrecision(recipe.DType, recipe.GroupSize, recipe.Symmetric); err != nil {
+		written, err := NewPrecision(recipe.DType, recipe.GroupSize, recipe.Symmetric)
+		if err != nil {
 			stored.Close()
 			return nil, fmt.Errorf("%s: quantization_config.cleave: %w", d.ConfigPath, err)
 		}
+		written.ByteCache = precision.ByteCache
+		precision = written
 	}
 	return &Model{d, &source.Live{Source: stored}, precision, normsFeeding(d.Graph), roles(d.Graph, precision)}, nil
 }

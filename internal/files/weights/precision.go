@@ -10,12 +10,14 @@ import (
 	"github.com/cleave/cleave/internal/files/source"
 )
 
-// Precision says how weights are held.
+// Precision says how weights and the KV cache are held.
 type Precision struct {
 	// DType is "auto" or a key of formats.
 	DType     string
 	GroupSize int
 	Symmetric bool
+	// ByteCache gives keys and values 8 bits.
+	ByteCache bool
 }
 
 var formats = map[string]cpukernels.Format{
@@ -45,7 +47,17 @@ func NewPrecision(dtype string, groupSize int, symmetric bool) (Precision, error
 	if groupSize != 0 && groupSize != 32 && groupSize != 64 && groupSize != 128 {
 		return Precision{}, fmt.Errorf("group size %d: want 32, 64 or 128", groupSize)
 	}
-	return Precision{name, groupSize, symmetric}, nil
+	return Precision{DType: name, GroupSize: groupSize, Symmetric: symmetric}, nil
+}
+
+// WithCache checks and adds a user's choice for the KV cache.
+func (p Precision) WithCache(dtype string) (Precision, error) {
+	name := cmp.Or(strings.ToLower(dtype), "auto")
+	if name != "auto" && name != "int8" {
+		return Precision{}, fmt.Errorf("KV dtype %q: want auto or int8", dtype)
+	}
+	p.ByteCache = name == "int8"
+	return p, nil
 }
 
 // format returns how a matrix stored as `stored` is held, and its group size.
@@ -80,7 +92,10 @@ func (m *Model) DType() string {
 
 // CacheFormat is that of the KV cache.
 func (m *Model) CacheFormat() cpukernels.Format {
-	if m.Format() == cpukernels.F32 {
+	switch {
+	case m.precision.ByteCache:
+		return cpukernels.Int8
+	case m.Format() == cpukernels.F32:
 		return cpukernels.F32
 	}
 	return cpukernels.F16

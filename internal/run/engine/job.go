@@ -135,7 +135,8 @@ type logits struct {
 	cpukernels.Summary
 }
 
-var errNotFinite = errors.New("the model's logits are not finite: its weights hold NaN or overflow this dtype")
+var errNotFinite = errors.New("the model's logits are not finite: its weights hold NaN or overflow this dtype, " +
+	"or a key or value is past the 65,504 that the fp16 KV cache holds (an int8 KV cache and the dtype fp32 hold more)")
 
 func (l logits) finite() bool { return !math.IsNaN(l.LogSum) && !math.IsInf(l.LogSum, 0) }
 

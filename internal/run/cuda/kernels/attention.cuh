@@ -11,7 +11,8 @@ struct cache_f32 {
 
 struct cache_f16 {
 	typedef unsigned short number;
-	DEVICE number stored(float x) { return to_half(limited(x, 65504)); }
+	// What is too large becomes NaN, so that no token which sees it has a result.
+	DEVICE number stored(float x) { return x > -65520 && x < 65520 ? to_half(x) : 0x7e00; }
 	DEVICE float loaded(number x) { return from_half(x); }
 	DEVICE float2 pair_at(const number *from) {
 		const unsigned pair = *(const unsigned *)from;

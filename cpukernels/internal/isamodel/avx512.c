@@ -1,5 +1,5 @@
 #define FILL model_fill_avx512
-#include "intrinsics.h"
+#include "avx512.h"
 
 #include "isa_avx512.h"
 #include "set.h"

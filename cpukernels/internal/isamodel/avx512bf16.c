@@ -1,6 +1,6 @@
 #define USE_BF16
 #define FILL model_fill_avx512bf16
-#include "intrinsics.h"
+#include "avx512.h"
 
 #include "isa_avx512.h"
 #include "set.h"

@@ -1,12 +1,5 @@
 // A model of the intrinsics that isa_avx512.h uses, in plain C, after Intel's definitions.
-#define CK_MODEL
-#include <math.h>
-#include <stdint.h>
-#include <string.h>
-
-#define MODEL static __attribute__((noinline, unused))
-#define EACH(n) for (int i = 0; i < (n); i++)
-#define VECTOR(name, type, bytes) typedef type name __attribute__((vector_size(bytes)))
+#include "model.h"
 
 VECTOR(__m512, float, 64);
 VECTOR(__m512i, long long, 64);
@@ -23,37 +16,7 @@ VECTOR(i8x32, int8_t, 32);
 VECTOR(u8x16, uint8_t, 16);
 enum { _MM_FROUND_TO_NEAREST_INT };
 
-// Defines an intrinsic whose result has n lanes of the given type, with lane i equal to `lane`.
-#define LANEWISE(result, name, parameters, type, n, lane) \
-	MODEL result name parameters { \
-		type r; \
-		EACH(n) r[i] = lane; \
-		return (result)r; \
-	}
-
 MODEL int saturate16(int x) { return x > INT16_MAX ? INT16_MAX : x < INT16_MIN ? INT16_MIN : x; }
-MODEL float flush(float x) { return fpclassify(x) == FP_SUBNORMAL ? copysignf(0, x) : x; }
-
-MODEL float from_bf16_word(uint32_t word) {
-	float x;
-	word <<= 16;
-	memcpy(&x, &word, sizeof x);
-	return flush(x);
-}
-
-MODEL float from_f16_word(uint16_t h) {
-	int exponent = h >> 10 & 31, mantissa = h & 1023;
-	float x = exponent == 31 ? (mantissa ? NAN : INFINITY) : ldexpf(exponent ? mantissa + 1024 : 2 * mantissa, exponent - 25);
-	return h >> 15 ? -x : x;
-}
-
-MODEL uint16_t to_f16_word(float x) {
-	uint16_t sign = signbit(x) ? 0x8000 : 0;
-	x = fabsf(x);
-	if (!(x < 65520)) return sign | (isnan(x) ? 0x7e00 : 0x7c00);
-	int exponent = x < 0x1p-14f ? -14 : ilogbf(x);
-	return sign | (((exponent + 14) << 10) + (int)rintf(ldexpf(x, 10 - exponent)));
-}
 
 MODEL int byte_products(__m512i a, __m512i b, int first, int count) {
 	int sum = 0;
@@ -88,6 +51,7 @@ LANEWISE(__m512i, _mm512_maddubs_epi16, (__m512i a, __m512i b), i16x32, 32, satu
 LANEWISE(__m512i, _mm512_dpbusd_epi32, (__m512i c, __m512i a, __m512i b), u32x16, 16, ((u32x16)c)[i] + byte_products(a, b, 4 * i, 4))
 LANEWISE(__m512i, _mm512_madd_epi16, (__m512i a, __m512i b), u32x16, 16,
          (uint32_t)(((i16x32)a)[2 * i] * ((i16x32)b)[2 * i]) + ((i16x32)a)[2 * i + 1] * ((i16x32)b)[2 * i + 1])
+MODEL __m512i _mm512_dpwssd_epi32(__m512i c, __m512i a, __m512i b) { return (__m512i)((u32x16)c + (u32x16)_mm512_madd_epi16(a, b)); }
 LANEWISE(__m512i, _mm512_mask_sub_epi8, (__m512i c, uint64_t mask, __m512i a, __m512i b), u8x64, 64,
          mask >> i & 1 ? ((u8x64)a)[i] - ((u8x64)b)[i] : ((u8x64)c)[i])
 // The odd element goes first, and denormals count as zero.

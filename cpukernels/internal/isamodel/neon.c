@@ -1,0 +1,5 @@
+#define FILL model_fill_neon
+#include "neon.h"
+
+#include "isa_neon.h"
+#include "set.h"

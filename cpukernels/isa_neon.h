@@ -19,8 +19,8 @@
 PRODUCT(fmla_by_lane, vf, "fmla %0.4s, %1.4s, %2.s[0]")
 PRODUCT(sdot_by_lane, vi, "sdot %0.4s, %1.16b, %2.4b[0]")
 PRODUCT(bfdot_by_lane, vf, "bfdot %0.4s, %1.8h, %2.2h[0]")
-PRODUCT(smmla, vi, "smmla %0.4s, %1.16b, %2.16b")
-PRODUCT(bfmmla, vf, "bfmmla %0.4s, %1.8h, %2.8h")
+PRODUCT(smmla, vu, "smmla %0.4s, %1.16b, %2.16b")
+PRODUCT(bfmmla, vu, "bfmmla %0.4s, %1.8h, %2.8h")
 #endif
 
 #define INPUT_IN_ONE_LANE

@@ -90,7 +90,7 @@ typedef struct {
 	// BF12 only. The tile leaves its rungs in `expanded` as BF16, for the tiles of other rows. Its
 	// patches are those from `patch` on that lie in its rungs, the first of which is first_rung.
 	char *expanded;
-	size_t expanded_stride;
+	int keeps_expanded;
 	uint32_t base, first_rung;
 	const ck_patch *patch, *patches_end;
 } ck_tile;

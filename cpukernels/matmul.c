@@ -136,7 +136,7 @@ void ck_multiply(const ck_kernels *k, const ck_block *b, char *scratch) {
 		.y_stride = b->y_stride,
 		.past_caches = c.read_once && !c.in_strips && b->past_caches,
 		.expanded = scratch,
-		.expanded_stride = c.read_once ? 0 : ck_rung_bytes(CK_BF16),
+		.keeps_expanded = !c.read_once,
 	};
 	for (int first = 0; first < rungs; first += c.stretch) {
 		aim_at_rungs(&t, b, c.kinds->input, b->x, first, ck_min(c.stretch, rungs - first));

@@ -91,6 +91,16 @@ func requireClose(t *testing.T, what string, got float32, want, tolerance float6
 	}
 }
 
+// The subtest's name tells `make check-isa` which set an emulated CPU got.
+func TestTheBestSetIsChosen(t *testing.T) {
+	best := ck.Supported()[0]
+	t.Run(best, func(t *testing.T) {
+		if got := startSet(t, "auto", 1).Kernels(); got != best {
+			t.Errorf("chose %s", got)
+		}
+	})
+}
+
 func TestASetThatFailsItsCheckGivesWayWithAWarning(t *testing.T) {
 	best := ck.Supported()[0]
 	for cause, set := range map[string]*ck.Set{

@@ -29,14 +29,14 @@ INLINE void add_rungs(float_sums sums, const ck_tile *t, size_t first, int rungs
 		ahead = fetch_ahead(ahead, ahead_stride, bytes, past_caches);
 		UNROLLED for (int part = 0; part < parts; part++, x += 4) {
 			vu weights[MAX_VECTORS];
-			UNROLLED for (int v = 0; v < vectors; v++) {
+			UNROLLED for (int v = 0; v < vectors && rows > 1; v++) {
 				weights[v] = load_weights(w, format, v, part);
-				if (rows > 1) IN_REGISTER(weights[v]);
+				IN_REGISTER(weights[v]);
 			}
 			UNROLLED for (int r = 0; r < rows; r++) {
 				vu input = load_input(x + r * x_stride);
 				UNROLLED for (int v = 0; v < vectors; v++) {
-					sums[r][v] = float_dot(sums[r][v], weights[v], input);
+					sums[r][v] = float_dot(sums[r][v], rows > 1 ? weights[v] : load_weights(w, format, v, part), input);
 					if (parts > 1 && rows > 1) IN_PLACE(sums[r][v], weights[v], input);
 				}
 			}
@@ -76,13 +76,14 @@ INLINE void add_bf16(float_sums sums, int v, vu w, const char *x, size_t x_strid
 	}
 }
 
-INLINE void bf12_tile(const ck_tile *t, int rows) {
+// Unless it `keeps` the rungs for other tiles, it writes out only those with a patch, each over the last.
+INLINE void bf12_tile(const ck_tile *t, int rows, int keeps) {
 	enum { VECTORS = CK_PANEL / LANES, RUNG_WORDS = 2 * CK_PANEL };
 	float_sums sums;
 	load_sums(sums, t, rows, VECTORS);
 	const char *w = t->w, *x = t->x, *ahead = t->ahead;
 	char *to = t->expanded;
-	const size_t x_stride = t->x_stride, ahead_stride = t->ahead_stride, to_stride = t->expanded_stride;
+	const size_t x_stride = t->x_stride, ahead_stride = t->ahead_stride, to_stride = keeps ? ck_rung_bytes(CK_BF16) : 0;
 	const int past_caches = fetches_past_caches(t, rows);
 	const vu bases = splat_u(BOTH(t->base));
 	const ck_patch *patch = t->patch;
@@ -92,10 +93,12 @@ INLINE void bf12_tile(const ck_tile *t, int rows) {
 		const uint32_t patched = patch < t->patches_end ? (uint32_t)ck_min(patch->index / RUNG_WORDS, end) : end;
 		for (; rung < patched; rung++, w += 3 * CK_LINE, x += 4 * PARTS(CK_BF16), to += to_stride) {
 			ahead = fetch_ahead(ahead, ahead_stride, 3 * CK_LINE, past_caches);
-			vu plain[VECTORS];
-			UNROLLED for (int v = 0; v < VECTORS; v++) add_bf16(sums, v, plain[v] = expand_bf12(w, v, bases), x, x_stride, rows);
-			if (to_stride == 0) continue;
-			UNROLLED for (int v = 0; v < VECTORS; v++) store_u(to + v * VECTOR_BYTES, plain[v]);
+			UNROLLED for (int i = 0; i < VECTORS; i++) {
+				const int v = i % 4 * (VECTORS / 4) + i / 4; // the four that are made of the same three go together
+				const vu plain = expand_bf12(w, v, bases);
+				add_bf16(sums, v, plain, x, x_stride, rows);
+				if (keeps) store_u(to + v * VECTOR_BYTES, plain);
+			}
 		}
 		if (rung == end) break;
 		ahead = fetch_ahead(ahead, ahead_stride, 3 * CK_LINE, past_caches);
@@ -108,7 +111,9 @@ INLINE void bf12_tile(const ck_tile *t, int rows) {
 
 #define BF12_TILE(rows) \
 	static void bf12_tiles_##rows(const ck_tile *t) { \
-		if (rows <= BF12_ROWS) bf12_tile(t, rows); \
+		if (rows > BF12_ROWS) return; \
+		if (t->keeps_expanded) bf12_tile(t, rows, 1); \
+		else bf12_tile(t, rows, 0); \
 	}
 BF12_TILE(0)
 BF12_TILE(1)

@@ -54,7 +54,7 @@ INLINE const char *add_pairs(paired_sums sums, const ck_tile *t, const char *w, 
 		UNROLLED for (int o = 0; o < STRIP_PAIRS; o++) {
 			const vu weights = load_u(w + o * VECTOR_BYTES);
 			UNROLLED for (int p = 0; p < pairs; p++) {
-				sums[p][o] = format == CK_BF16 ? (vu)bfmmla((vf)sums[p][o], inputs[p], weights) : (vu)smmla((vi)sums[p][o], inputs[p], weights);
+				sums[p][o] = format == CK_BF16 ? bfmmla(sums[p][o], inputs[p], weights) : smmla(sums[p][o], inputs[p], weights);
 			}
 		}
 		w += 2 * RUNG, x += 8;
@@ -109,8 +109,8 @@ INLINE void int_mmla_tile(const ck_tile *t, int format, int rows, int vectors) {
 
 TILES(bf16_mmla_tiles, bf16_mmla_tile, CK_BF16, CK_INPUT_BF16, STRIP_VECTORS, CK_MAX_TILE_ROWS)
 TILES(int_mmla_tiles, int_mmla_tile, CK_INT8, CK_INPUT_INT8, STRIP_VECTORS, CK_MAX_TILE_ROWS)
-PEAK(bf16_mmla_peak, vf, bfmmla, 8)
-PEAK(int_mmla_peak, vi, smmla, 16)
+PEAK(bf16_mmla_peak, vu, bfmmla, 8)
+PEAK(int_mmla_peak, vu, smmla, 16)
 
 static void pair_bf16(ck_tile *t, char *to) { pair_rungs(t, to, CK_BF16); }
 static void pair_int8(ck_tile *t, char *to) { pair_rungs(t, to, CK_INT8); }

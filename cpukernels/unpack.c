@@ -72,7 +72,7 @@ static void dequantize_row(const ck_matrix *m, int row, float *y) {
 
 static void expand_row(const ck_kernels *k, const ck_matrix *m, int row, float *y, char *scratch) {
 	enum { RUNGS = 64 };
-	ck_tile t = {.expanded = scratch, .expanded_stride = ck_rung_bytes(CK_BF16), .ahead_stride = CK_LINE};
+	ck_tile t = {.expanded = scratch, .keeps_expanded = 1, .ahead_stride = CK_LINE};
 	for (int i = 0; i < m->inputs; i++) {
 		if (i % (2 * RUNGS) == 0) {
 			ck_bf12_block(&t, m, row / CK_PANEL, i / 2, ck_min(RUNGS, (m->packed_inputs - i) / 2));

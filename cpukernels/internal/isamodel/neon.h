@@ -40,8 +40,9 @@ HELPER int32_t add_byte_words(uint32_t sum, uint32x4_t a, int i, uint32x4_t b, i
 PRODUCT(fmla_by_lane, float32x4_t, fmaf(((float32x4_t)a)[i], ((float32x4_t)b)[0], c[i]))
 PRODUCT(sdot_by_lane, int32x4_t, add_byte_words(c[i], a, i, b, 0))
 PRODUCT(bfdot_by_lane, float32x4_t, add_bf16_words(c[i], a, i, b, 0))
-PRODUCT(smmla, int32x4_t, MATRIX(add_byte_words))
-PRODUCT(bfmmla, float32x4_t, MATRIX(add_bf16_words))
+PRODUCT(smmla, uint32x4_t, MATRIX(add_byte_words))
+PRODUCT(bfmmla_on_floats, float32x4_t, MATRIX(add_bf16_words))
+MODEL uint32x4_t bfmmla(uint32x4_t c, uint32x4_t a, uint32x4_t b) { return (uint32x4_t)bfmmla_on_floats((float32x4_t)c, a, b); }
 LANEWISE(float32x4_t, vfmaq_f32, (float32x4_t c, float32x4_t a, float32x4_t b), float32x4_t, 4, fmaf(a[i], b[i], c[i]))
 LANEWISE(float32x4_t, vcvt_f32_f16, (float16x4_t a), float32x4_t, 4, from_f16_word(a[i]))
 LANEWISE(float16x4_t, vcvt_f16_f32, (float32x4_t a), float16x4_t, 4, to_f16_word(a[i]))

@@ -61,8 +61,10 @@ INLINE vi dot16(vi sums, vu w, vu x) { return (vi)_mm256_dpwssd_avx_epi32((__m25
 INLINE vi dot16(vi sums, vu w, vu x) { return sums + (vi)_mm256_madd_epi16((__m256i)w, (__m256i)x); }
 INLINE vi widen_dot4(vi sums) { return (vi)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1)); }
 
+// With the intrinsic, gcc adds into the product's register and then moves the sum back.
 INLINE vi dot4(vi sums, vu codes, vu x) {
-	return (vi)_mm256_add_epi16((__m256i)sums, _mm256_maddubs_epi16((__m256i)codes, (__m256i)x));
+	__asm__("vpaddw %1, %0, %0" : "+x"(sums) : "x"(_mm256_maddubs_epi16((__m256i)codes, (__m256i)x)));
+	return sums;
 }
 
 // Two products of 255 and 127 would saturate, so centre the codes and move their signs to x.

@@ -5,8 +5,8 @@
 
 #include "codes.h"
 
-// Bytes are worth having for many rows only where they multiply as fast as nibbles.
-#define WIDENING_ROWS (NARROW_DOT4 || DOT8_OFFSET ? 0 : 32)
+// From so many rows on, it pays to give each 4-bit code a byte.
+#define WIDENING_ROWS 32
 
 // The table of FP4's levels takes a register.
 #define FP4_ROWS (INT_ROWS > 4 ? INT_ROWS - 1 : INT_ROWS)
@@ -14,7 +14,7 @@
 // The inputs whose dot4 fits 16 bits: 32 / 2 · 15 · 127 and 16 / 2 · 24 · 127 are below 2^15.
 INLINE int run_of(int format) { return format == CK_FP4 ? 16 : 32; }
 
-INLINE void add_inputs(int_sums sums, const char *w, const char *x, size_t x_stride, int format, int nibble, int rows,
+INLINE void add_inputs(int_sums sums, const char *w, const char *x, size_t x_stride, int format, int origin, int nibble, int rows,
                        int vectors) {
 	vu codes[MAX_VECTORS];
 	UNROLLED for (int v = 0; v < vectors; v++) {
@@ -24,14 +24,15 @@ INLINE void add_inputs(int_sums sums, const char *w, const char *x, size_t x_str
 	UNROLLED for (int r = 0; r < rows; r++) {
 		vu input = load_input(x + r * x_stride);
 		UNROLLED for (int v = 0; v < vectors; v++) {
-			sums[r][v] = format != CK_INT8 ? dot4(sums[r][v], codes[v], input) : dot8(sums[r][v], codes[v], input);
+			sums[r][v] = origin != CK_INT8 ? dot4(sums[r][v], codes[v], input) : dot8(sums[r][v], codes[v], input);
 			IN_REGISTER(sums[r][v]);
 		}
 	}
 }
 
-INLINE void int_tile(const ck_tile *t, int format, int rows, int vectors) {
-	const int rung_inputs = ck_rung_inputs(format), narrow = NARROW_DOT4 && format != CK_INT8;
+// The codes lie as `format` has them, and are as small as those of `origin`.
+INLINE void codes_tile(const ck_tile *t, int format, int origin, int rows, int vectors) {
+	const int rung_inputs = ck_rung_inputs(format), narrow = NARROW_DOT4 && origin != CK_INT8;
 	const size_t x_stride = t->x_stride, ahead_stride = t->ahead_stride;
 	const char *w = t->w, *x = t->x, *header = x + t->headers_at, *ahead = t->ahead;
 	const size_t lane = t->lane;
@@ -46,7 +47,7 @@ INLINE void int_tile(const ck_tile *t, int format, int rows, int vectors) {
 
 		int_sums sums;
 		UNROLLED for (int v = 0; v < vectors; v++) {
-			vi zeros = load_zeros(grid, format, lane + v * LANES) - (format == CK_INT8 ? DOT8_OFFSET : 0);
+			vi zeros = load_zeros(grid, format, lane + v * LANES) - (origin == CK_INT8 ? DOT8_OFFSET : 0);
 			UNROLLED for (int r = 0; r < rows; r++) {
 				sums[r][v] = multiply_low_halves(zeros, broadcast(header + r * x_stride + offsetof(ck_block_header, minus_sum)));
 			}
@@ -57,13 +58,13 @@ INLINE void int_tile(const ck_tile *t, int format, int rows, int vectors) {
 			UNROLLED for (int r = 0; r < rows; r++) {
 				UNROLLED for (int v = 0; v < vectors; v++) run[r][v] = narrow ? (vi){0} : sums[r][v];
 			}
-			const char *run_end = narrow ? x + run_of(format) : block_end;
+			const char *run_end = narrow ? x + run_of(origin) : block_end;
 			_Pragma("GCC unroll 1") do {
 				ahead = fetch_ahead(ahead, ahead_stride, vectors * VECTOR_BYTES, past_caches);
-				add_inputs(run, w, x, x_stride, format, 0, rows, vectors);
+				add_inputs(run, w, x, x_stride, format, origin, 0, rows, vectors);
 				if (format != CK_INT8) {
 					if (rows > 2) __asm__("" : "+r"(w)); // load again rather than hold the rung in registers
-					add_inputs(run, w, x + 4, x_stride, format, 1, rows, vectors);
+					add_inputs(run, w, x + 4, x_stride, format, origin, 1, rows, vectors);
 				}
 				w += 4 * CK_PANEL;
 				x += rung_inputs;
@@ -85,6 +86,18 @@ INLINE void int_tile(const ck_tile *t, int format, int rows, int vectors) {
 	store_sums(t, totals, rows, vectors);
 }
 
+INLINE void int_tile(const ck_tile *t, int format, int rows, int vectors) { codes_tile(t, format, format, rows, vectors); }
+
+// Where bytes multiply more slowly than nibbles, widened nibbles have tiles of their own.
+#if NARROW_DOT4
+INLINE void widened_tile(const ck_tile *t, int origin, int rows, int vectors) { codes_tile(t, CK_INT8, origin, rows, vectors); }
+TILES(widened_int4_tiles, widened_tile, CK_INT4, CK_INPUT_INT8, INT_VECTORS, CK_MAX_TILE_ROWS)
+TILES(widened_fp4_tiles, widened_tile, CK_FP4, CK_INPUT_INT8, INT_VECTORS, CK_MAX_TILE_ROWS)
+#else
+#define widened_int4_tiles int8_tiles
+#define widened_fp4_tiles int8_tiles
+#endif
+
 TILES(int8_tiles, int_tile, CK_INT8, CK_INPUT_INT8, INT_VECTORS, INT_ROWS)
 TILES(int4_tiles, int_tile, CK_INT4, CK_INPUT_INT8, INT_VECTORS, INT_ROWS)
 TILES(fp4_tiles, int_tile, CK_FP4, CK_INPUT_INT8, INT_VECTORS, FP4_ROWS)
@@ -97,8 +110,8 @@ static void widen_int4(ck_tile *t, char *to) { widen(t, to, CK_INT4); }
 static void widen_fp4(ck_tile *t, char *to) { widen(t, to, CK_FP4); }
 
 static void fill_int_tiles(ck_kernels *k) {
-	k->bulk[CK_INT4] = (ck_bulk){WIDENING_ROWS, widen_int4, int8_tiles};
-	k->bulk[CK_FP4] = (ck_bulk){WIDENING_ROWS, widen_fp4, int8_tiles};
+	k->bulk[CK_INT4] = (ck_bulk){WIDENING_ROWS, widen_int4, widened_int4_tiles};
+	k->bulk[CK_FP4] = (ck_bulk){WIDENING_ROWS, widen_fp4, widened_fp4_tiles};
 	k->tiles[CK_INT8] = int8_tiles;
 	k->tiles[CK_INT4] = int4_tiles;
 	k->tiles[CK_FP4] = fp4_tiles;

@@ -13,6 +13,7 @@ void ck_start_reading(ck_reader *r, const ck_attention *a, int rows) {
 	r->query_stride = ck_round_up(rest_at(r) + ck_round_up(a->rest, CK_STRIP) * r->tiles->input_bytes + has_codes(r) * CK_LINE, CK_LINE);
 	r->lane_bytes = a->format == CK_F16 && !r->tiles->expand ? 2 : 4;
 	r->passes = ck_ceil_div(rows, r->tiles->wide.max_rows);
+	r->tile = (ck_tile){0};
 }
 
 // Prepares some features and then some more, padded with zeros.
@@ -120,37 +121,37 @@ static inline void run_strips(const ck_reader *r, ck_pass pass, ck_tile *t, int 
 	}
 }
 
-// Adds the scores of one plane of codes. A tile finds a row's scale after its inputs.
-static void score_codes(ck_reader *r, ck_pass pass, ck_tile t, int plane) {
-	const size_t at = plane * r->planes.first, bytes = plane ? r->planes.second : r->planes.first;
-	t.w += at, t.grid = (const char *)(r->scales + plane * CK_PANEL);
-	t.rungs = bytes / (4 * CK_PANEL), t.headers_at = 4 * t.rungs * r->tiles->input_bytes;
-	if (plane) t.x += rest_at(r), t.init = t.y, t.init_stride = t.y_stride;
-	run_strips(r, pass, &t, CK_PANEL, at, bytes);
+// Adds the scores of one plane of keys. A tile of codes finds a row's scale after its inputs.
+static inline void score_plane(ck_reader *r, ck_pass pass, int plane) {
+	static const float zeros[CK_PANEL];
+	const ck_attention *a = r->a;
+	const size_t at = plane * r->planes.first;
+	const size_t bytes = plane ? r->planes.second : r->planes.first + (a->rest && !has_codes(r) ? r->planes.second : 0);
+	ck_tile *t = &r->tile;
+	t->w = r->keys + at, t->grid = has_codes(r) ? (const char *)(r->scales + plane * CK_PANEL) : NULL;
+	t->rungs = has_codes(r) ? (int)(bytes / (4 * CK_PANEL)) : a->head_size + a->rest, t->headers_at = 4 * t->rungs * r->tiles->input_bytes;
+	t->x = r->queries + pass.row * r->query_stride + (plane ? rest_at(r) : 0), t->x_stride = r->query_stride;
+	t->y = r->scores, t->y_stride = CK_PANEL;
+	t->init = plane ? t->y : zeros, t->init_stride = plane * CK_PANEL;
+	run_strips(r, pass, t, CK_PANEL, at, bytes);
 }
 
 void ck_score_keys(ck_reader *r, ck_pass pass) {
-	static const float zeros[CK_PANEL];
-	const ck_attention *a = r->a;
-	ck_tile t = {
-		.w = r->keys, .rungs = a->head_size + a->rest, .x = r->queries + pass.row * r->query_stride, .x_stride = r->query_stride,
-		.init = zeros, .y = r->scores, .y_stride = CK_PANEL,
-	};
-	if (!has_codes(r)) run_strips(r, pass, &t, CK_PANEL, 0, r->planes.first + (a->rest ? r->planes.second : 0));
-	for (int plane = 0; has_codes(r) && plane <= (a->rest > 0); plane++) score_codes(r, pass, t, plane);
+	score_plane(r, pass, 0);
+	if (has_codes(r) && r->a->rest) score_plane(r, pass, 1);
 }
 
 // Later slots hold stale numbers. Floats must not be touched, even with a weight of 0, and codes may.
 void ck_add_values(ck_reader *r, ck_pass pass, int slots, float *out, size_t stride) {
 	const ck_attention *a = r->a;
-	ck_tile t = {
-		.w = r->values, .rungs = has_codes(r) ? ck_ceil_div(slots, 4) : slots, .x = (char *)r->scores, .x_stride = CK_PANEL * sizeof(float),
-		.init = out, .init_stride = stride, .y = out, .y_stride = stride,
-	};
+	ck_tile *t = &r->tile;
+	t->w = r->values, t->grid = NULL, t->rungs = has_codes(r) ? ck_ceil_div(slots, 4) : slots;
+	t->x = (char *)r->scores, t->x_stride = CK_PANEL * sizeof(float);
+	t->init = t->y = out, t->init_stride = t->y_stride = stride;
 	if (r->tiles->prepare) {
 		const float *factors = !has_codes(r) ? NULL : a->rest ? r->scales : r->scales + CK_PANEL;
-		t.x = r->weights, t.headers_at = CK_PANEL * r->tiles->input_bytes, t.x_stride = t.headers_at + CK_LINE;
-		for (int i = 0; i < pass.count; i++) r->tiles->prepare(r->weights + i * t.x_stride, r->scores + i * CK_PANEL, factors, CK_PANEL);
+		t->x = r->weights, t->headers_at = CK_PANEL * r->tiles->input_bytes, t->x_stride = t->headers_at + CK_LINE;
+		for (int i = 0; i < pass.count; i++) r->tiles->prepare(r->weights + i * t->x_stride, r->scores + i * CK_PANEL, factors, CK_PANEL);
 	}
-	run_strips(r, pass, &t, a->padded_head_size, r->planes.first, a->rest ? 0 : r->planes.second);
+	run_strips(r, pass, t, a->padded_head_size, r->planes.first, a->rest ? 0 : r->planes.second);
 }

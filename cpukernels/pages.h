@@ -53,6 +53,7 @@ typedef struct {
 	char queries[CK_BLOCK_ROWS * (CK_MAX_KEY_SIZE * CK_MAX_INPUT_BYTES + CK_LINE)];
 	char latents[CK_PANEL * CK_MAX_HEAD_SIZE * 4]; // laid out as values
 	char expanded_keys[CK_PANEL * CK_MAX_KEY_SIZE * 4], expanded_values[CK_PANEL * CK_MAX_HEAD_SIZE * 4];
+	ck_tile tile; // kept from page to page, as clearing one takes a good part of a page's time
 } ck_reader;
 
 // Some of the block's rows, which make one of the passes.

@@ -75,6 +75,9 @@ func lead(ctx context.Context, model string, options Options, precision weights.
 		return nil, err
 	}
 	described, err := options.describe(ctx, repo, precision) // before any large download
+	if err == nil {
+		err = described.Close() // its description stays valid
+	}
 	if err == nil && options.Adapter != "" {
 		err = rank.CheckAdapter(options.Adapter)
 	}
@@ -98,7 +101,7 @@ func lead(ctx context.Context, model string, options Options, precision weights.
 		return nil, err
 	}
 	draft, draftRows, err := options.openDraft(ctx)
-	if draft != nil && draft.Dir() != repo.Dir() {
+	if draft != nil && draft.Path() != repo.Path() {
 		err = m.checkDraft(ctx, draft, described.Graph.Logits().Axis.Width(), draftRows)
 	}
 	if err == nil {

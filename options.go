@@ -3,6 +3,7 @@ package cleave
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -112,7 +113,7 @@ func (o Options) timeout() time.Duration { return cmp.Or(o.Timeout, DefaultTimeo
 func (o Options) forRanks(repo, draft *files.Repository, precision weights.Precision, job *rank.Job) rank.Options {
 	options := rank.Options{
 		Settings: rank.Settings{
-			Dir: repo.Dir(), RandomWeights: o.RandomWeights, Precision: precision, Deterministic: o.Deterministic,
+			Dir: repo.Path(), RandomWeights: o.RandomWeights, Precision: precision, Deterministic: o.Deterministic,
 			Device: o.device(), Kernels: cmp.Or(o.Kernels, "auto"), Comm: cmp.Or(o.Comm, rank.CommAuto), Guesser: o.guesser(),
 		},
 		Hooks: rank.Hooks{Warn: o.warn, Progress: func(done, total int64) { o.progress("loading", done, total) }},
@@ -121,7 +122,7 @@ func (o Options) forRanks(repo, draft *files.Repository, precision weights.Preci
 	options.DraftPrecision, _ = o.draftPrecision() // it has been checked
 	options.DraftPrecision.ByteCache = precision.ByteCache
 	if draft != nil {
-		options.DraftDir = draft.Dir()
+		options.DraftDir = draft.Path()
 	}
 	return options
 }
@@ -150,14 +151,17 @@ func (o Options) repository(ctx context.Context, model string) (*files.Repositor
 	return files.Open(ctx, cmp.Or(model, DefaultModel), o.progress)
 }
 
-// describe reads a model's config, and refuses what these options cannot run.
+// describe reads a model's config, and refuses what these options cannot run. The caller closes the result.
 func (o Options) describe(ctx context.Context, repo *files.Repository, precision weights.Precision) (*weights.Model, error) {
 	described, err := repo.Describe(ctx, precision)
 	if err != nil {
 		return nil, err
 	}
 	if o.guesser() == rank.MTP && described.Graph.Guesser == nil {
-		return nil, fmt.Errorf("multi-token prediction is %w for %s: its config describes no such layer that cleave knows", ErrUnsupported, repo.Name)
+		err = fmt.Errorf("multi-token prediction is %w for %s: its config describes no such layer that cleave knows", ErrUnsupported, repo.Name)
 	}
-	return described, rank.CheckGraph(o.Device, described.Graph)
+	if err = cmp.Or(err, rank.CheckGraph(o.Device, described.Graph)); err != nil {
+		return nil, errors.Join(err, described.Close())
+	}
+	return described, nil
 }

@@ -69,6 +69,7 @@ func PlanModel(ctx context.Context, model string, options Options) (Plan, error)
 	if err != nil {
 		return Plan{}, err
 	}
+	defer described.Close()
 	launched, _ := rank.Launched() // a plan can be shown where a job could not start
 	places, err := rank.Preview(cmp.Or(options.Ranks, launched.Size), options.Threads, options.Device)
 	if err != nil {

@@ -66,7 +66,11 @@ func startProbes(info cleave.Info) (limits, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &probes{format: formats[info.DType]}
+	format, named := formats[info.DType]
+	if !named { // GGUF's types multiply as int4 does
+		format = cpukernels.Int4
+	}
+	p := &probes{format: format}
 	started := make(chan error)
 	for _, place := range places {
 		requests := make(chan func(*cpukernels.Probe))

@@ -19,6 +19,15 @@ const (
 	FP8 Format = C.CK_FP8
 	FP4 Format = C.CK_FP4
 
+	// These have nested scales, as GGUF's types do, and are packed only from codes. A group's scale is an fp16
+	// value, which each Block of the group multiplies by a small factor. A weight of Nested4 or Nested5 is that
+	// times its code, less an offset of the same kind. One of Nested6 is that times its code less 32, and
+	// one of Table4 that times the level which IQ4_NL gives its code.
+	Nested4 Format = C.CK_NESTED4
+	Nested5 Format = C.CK_NESTED5
+	Nested6 Format = C.CK_NESTED6
+	Table4  Format = C.CK_TABLE4
+
 	bf12 Format = C.CK_BF12
 )
 
@@ -26,8 +35,10 @@ const (
 // multiple of it, so the stride of its result has to reach that far.
 const PanelWidth = C.CK_PANEL
 
-func (f Format) integer() bool   { return f == Int8 || f == Int4 }
-func (f Format) quantized() bool { return f.integer() || f == FP8 || f == FP4 }
+func (f Format) integer() bool    { return f == Int8 || f == Int4 }
+func (f Format) nested() bool     { return f >= Nested4 }
+func (f Format) hasOffsets() bool { return f == Nested4 || f == Nested5 }
+func (f Format) quantized() bool  { return f.integer() || f.nested() || f == FP8 || f == FP4 }
 
 // A Layout is the shape and format of a packed matrix.
 type Layout struct {
@@ -38,6 +49,8 @@ type Layout struct {
 	// Group is the number of source columns that share a scale: 32, 64 or 128 to quantize while
 	// packing, and for ready codes any larger power of two as well.
 	Group int
+	// Block is the number that share a factor of nested scales: 16 for Nested6, 16 or 32 for Nested4, and else 32.
+	Block int
 }
 
 // geometry fills in all of a matrix but its memory.
@@ -50,6 +63,10 @@ func (l Layout) geometry() C.ck_matrix {
 	}
 	if l.Format.quantized() {
 		block := min(l.Group, activationBlock)
+		if l.Format.nested() {
+			require(l.Block == 16 && (l.Format == Nested4 || l.Format == Nested6) || l.Block == 32 && l.Format != Nested6, "the format has no such block")
+			block = l.Block
+		}
 		lead := l.FirstInput % block
 		packed = roundUp(lead+l.Inputs, block)
 		m.block, m.lead, m.first_block = C.int(block), C.int(lead), C.int(l.FirstInput%l.Group/block)
@@ -68,7 +85,7 @@ const activationBlock = 64
 
 func panels(m *C.ck_matrix) int    { return ceilDiv(int(m.outputs), PanelWidth) }
 func rungBytes(m *C.ck_matrix) int { return panels(m) * int(m.panel_bytes) }
-func gridBytes(m *C.ck_matrix) int { return panels(m) * int(m.groups) * int(C.ck_grid_bytes(m.format)) }
+func gridBytes(m *C.ck_matrix) int { return panels(m) * int(C.ck_panel_grid_bytes(m)) }
 
 // Bytes is the most memory that the packed weights take, without a bias.
 func (l Layout) Bytes() int64 {

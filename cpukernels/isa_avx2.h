@@ -4,6 +4,7 @@
 #define FLOAT_VECTORS(rows) ((rows) == 1 ? 8 : (rows) == 2 ? 4 : 2)
 #define BF12_ROWS 1
 #define INT_VECTORS(rows) ((rows) == 1 ? 8 : (rows) == 2 ? 4 : 2)
+#define HELD_QUADS 8
 #define PEAK_CHAINS 12
 #include "vector.h"
 
@@ -38,7 +39,8 @@ INLINE void store_bytes(char *p, vi v) {
 INLINE vf f16_to_float(vhalf h) { return _mm256_cvtph_ps((__m128i)h); }
 INLINE vhalf float_to_f16(vf v) { return (vhalf)_mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT); }
 INLINE vi multiply_low_halves(vi a, vu b) { return (vi)_mm256_madd_epi16((__m256i)a, (__m256i)b); }
-INLINE vu fp4_levels(vu codes) { return (vu)_mm256_shuffle_epi8((__m256i)fp4_table(), (__m256i)codes); }
+INLINE vu look_up(vu table, vu places) { return (vu)_mm256_shuffle_epi8((__m256i)table, (__m256i)places); }
+INLINE vu fp4_levels(vu codes) { return look_up(fp4_table(), codes); }
 
 INLINE void load_fp8(vf pair[2], const char *p) {
 	const __m256i halves = (__m256i)((vu)_mm256_cvtepi8_epi16((__m128i)load_half(p)) << FP8_SHIFT & FP8_MASK);
@@ -61,9 +63,12 @@ INLINE vi dot16(vi sums, vu w, vu x) { return (vi)_mm256_dpwssd_avx_epi32((__m25
 INLINE vi dot16(vi sums, vu w, vu x) { return sums + (vi)_mm256_madd_epi16((__m256i)w, (__m256i)x); }
 INLINE vi widen_dot4(vi sums) { return (vi)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1)); }
 
+#define FIRST_DOT4
+INLINE vi first_dot4(vu codes, vu x) { return (vi)_mm256_maddubs_epi16((__m256i)codes, (__m256i)x); }
+
 // With the intrinsic, gcc adds into the product's register and then moves the sum back.
 INLINE vi dot4(vi sums, vu codes, vu x) {
-	__asm__("vpaddw %1, %0, %0" : "+x"(sums) : "x"(_mm256_maddubs_epi16((__m256i)codes, (__m256i)x)));
+	__asm__("vpaddw %1, %0, %0" : "+x"(sums) : "x"(first_dot4(codes, x)));
 	return sums;
 }
 

@@ -4,6 +4,7 @@
 #define FLOAT_ROWS 6
 #define FLOAT_VECTORS(rows) 4
 #define INT_VECTORS(rows) 4
+#define HELD_QUADS 16
 #define PEAK_CHAINS 24
 #include "vector.h"
 
@@ -20,7 +21,8 @@ INLINE void store_bytes(char *p, vi v) { _mm_storeu_si128((__m128i *)p, _mm512_c
 INLINE vf f16_to_float(vhalf h) { return _mm512_cvtph_ps((__m256i)h); }
 INLINE vhalf float_to_f16(vf v) { return (vhalf)_mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT); }
 INLINE vi multiply_low_halves(vi a, vu b) { return (vi)_mm512_madd_epi16((__m512i)a, (__m512i)b); }
-INLINE vu fp4_levels(vu codes) { return (vu)_mm512_shuffle_epi8((__m512i)fp4_table(), (__m512i)codes); }
+INLINE vu look_up(vu table, vu places) { return (vu)_mm512_shuffle_epi8((__m512i)table, (__m512i)places); }
+INLINE vu fp4_levels(vu codes) { return look_up(fp4_table(), codes); }
 
 INLINE void load_fp8(vf pair[2], const char *p) {
 	const __m512i halves = (__m512i)((vu)_mm512_cvtepi8_epi16((__m256i)load_half(p)) << FP8_SHIFT & FP8_MASK);

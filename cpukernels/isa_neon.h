@@ -5,6 +5,7 @@
 #define BF12_ROWS 1
 #define INT_ROWS 6
 #define INT_VECTORS(rows) ((rows) <= 2 ? 8 : 4)
+#define HELD_QUADS 16
 #define PEAK_CHAINS 24
 #include "isa_128.h"
 

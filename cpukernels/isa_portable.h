@@ -4,6 +4,7 @@
 #define BF12_ROWS 0
 #define INT_ROWS 2
 #define INT_VECTORS(rows) 4
+#define HELD_QUADS 8
 #define PEAK_CHAINS 12
 #include "isa_128.h"
 
@@ -39,6 +40,13 @@ INLINE void load_fp8(vf pair[2], const char *p) {
 		const vu widened = (vu)((vi)(load_bytes((const uint8_t *)p + v * LANES) << 24) >> 24);
 		pair[v] = f16_to_float(narrow_to_halves(widened << FP8_SHIFT & FP8_MASK));
 	}
+}
+
+INLINE vu look_up(vu table, vu places) {
+	typedef uint8_t bytes __attribute__((vector_size(16)));
+	bytes found;
+	for (int i = 0; i < 16; i++) found[i] = ((bytes)table)[((bytes)places)[i] & 15];
+	return (vu)found;
 }
 
 INLINE vu fp4_levels(vu codes) {

@@ -18,14 +18,21 @@
 //   INT4    8       256    64 × 4 bytes; low nibbles are inputs 0-3, high nibbles 4-7
 //   FP8     1       64     64 E4M3 codes
 //   FP4     8       256    E2M1 codes, as INT4 has them
-enum { CK_F32, CK_F16, CK_BF16, CK_INT8, CK_INT4, CK_BF12, CK_FP8, CK_FP4, CK_FORMATS };
+//   NESTED4 8       256    codes as INT4 has them
+//   NESTED5 32      1280   codes of 5 bits (code_bits.h)
+//   NESTED6 16      768    codes of 6 bits
+//   TABLE4  8       256    places in a table of 16 levels, as INT4 has its codes
+//
+// The last four have nested scales. A group of inputs has a half for each output, and each block of the group a signed
+// byte that multiplies it. NESTED4 and NESTED5 have offsets of the same kind, and the other two a fixed zero point.
+enum { CK_F32, CK_F16, CK_BF16, CK_INT8, CK_INT4, CK_BF12, CK_FP8, CK_FP4, CK_NESTED4, CK_NESTED5, CK_NESTED6, CK_TABLE4, CK_FORMATS };
 
 enum {
 	CK_PANEL = 64,
 	CK_STRIP = 16, // the fewest outputs of a task
 	CK_LINE = 64,
 	CK_MAX_TILE_ROWS = 6, // in vector registers
-	CK_MAX_UNIT_ROWS = 32, // in a matrix unit
+	CK_MAX_UNIT_ROWS = 32, // in a matrix unit, or a tile of nested scales
 	CK_F32_RUN = 32, // rungs that an F32 tile sums before adding them to the total
 	CK_MAX_GROUP = 128, // of weights that are quantized while packing
 	CK_STREAM_AHEAD = 4096, // bytes; how far ahead memory that is read once is prefetched
@@ -37,16 +44,28 @@ enum {
 	CK_FP8_GRID_BYTES = 256,
 	CK_FP4_GRID_BYTES = 64,
 	CK_FP8_SHORTFALL = 256, // the bits of an E4M3 code, taken as a half, give so much less than its value
+	CK_FACTOR_ZERO = 128,   // is added to the bytes of nested scales
 	CK_STATE_STRIP = 32,    // columns of a recurrent state that lie together
 };
 
+static inline int ck_is_nested(int format) { return format >= CK_NESTED4; }
+static inline int ck_has_offsets(int format) { return format == CK_NESTED4 || format == CK_NESTED5; }
+
 static inline int ck_rung_inputs(int format) {
-	return format == CK_INT4 || format == CK_FP4 ? 8 : format == CK_INT8 ? 4 : format == CK_BF16 || format == CK_BF12 ? 2 : 1;
+	static const int inputs[CK_FORMATS] = {1, 1, 2, 4, 8, 2, 1, 8, 8, 32, 16, 8};
+	return inputs[format];
 }
 
-static inline int ck_rung_bytes(int format) { return format == CK_FP8 ? 64 : format == CK_F16 ? 128 : format == CK_BF12 ? 192 : 256; }
+static inline int ck_rung_bytes(int format) {
+	static const int bytes[CK_FORMATS] = {256, 128, 256, 256, 256, 192, 64, 256, 256, 1280, 768, 256};
+	return bytes[format];
+}
 
+static inline int ck_code_bits(int format) { return 8 * ck_rung_bytes(format) / CK_PANEL / ck_rung_inputs(format); }
+
+// With nested scales, a grid is 64 halves and then any 64 of offsets. The factors of a block take half as many bytes.
 static inline int ck_grid_bytes(int format) {
+	if (ck_is_nested(format)) return (2 << ck_has_offsets(format)) * CK_PANEL;
 	return format == CK_FP4 ? CK_FP4_GRID_BYTES : format == CK_FP8 ? CK_FP8_GRID_BYTES : format == CK_INT4 ? CK_INT4_GRID_BYTES : CK_INT8_GRID_BYTES;
 }
 
@@ -58,7 +77,10 @@ enum { CK_INPUT_F32, CK_INPUT_BF16, CK_INPUT_INT8, CK_INPUTS };
 // Describes a block of 8-bit activations.
 typedef struct {
 	float scale;
-	int32_t minus_sum; // minus the sum of the codes, in the low 16 bits
+	union {
+		int32_t minus_sum; // minus the sum of the codes, in the low 16 bits
+		float minus_total; // for nested scales: that times the scale
+	};
 } ck_block_header;
 
 // A weight that does not fit BF12.
@@ -85,6 +107,7 @@ typedef struct {
 	int past_caches; // whether what it prefetches should leave the caches once it has been read
 	// Formats with a grid only. Block i of the tile belongs to group (first_block + i) >> group_shift.
 	const char *grid;
+	const char *factors; // nested scales only: those of the tile's first block
 	int lane, block, first_block, group_shift;
 	ptrdiff_t headers_at; // how far a row's first header lies from its first code
 	// BF12 only. The tile leaves its rungs in `expanded` as BF16, for the tiles of other rows. Its

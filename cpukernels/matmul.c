@@ -6,7 +6,8 @@
 
 enum {
 	L2_RUNGS = 512, // a stretch that stays in L2 beside the next one
-	L1_RUNGS = 64,  // a stretch that BF12 can expand into L1
+	NESTED_INPUTS = 2048, // the same for nested scales
+	L1_RUNGS = 64, // a stretch that BF12 can expand into L1
 	FEW_ROWS = 24,
 	STRETCH_BYTES = L2_RUNGS * 4 * CK_PANEL,
 };
@@ -46,6 +47,7 @@ static course course_of(const ck_kernels *k, const ck_block *b) {
 	c.read_once = c.passes == 1 && !c.expand && (bf12 || c.in_strips || c.kinds->width[ck_height(rows)] == CK_PANEL);
 	if (c.read_once) c.stretch = m->packed_inputs / ck_rung_inputs(m->format);
 	else if (bf12 && rows <= FEW_ROWS) c.stretch = L1_RUNGS;
+	else if (ck_is_nested(m->format)) c.stretch = NESTED_INPUTS / ck_rung_inputs(m->format);
 	else c.stretch = c.expand && ck_rung_inputs(m->format) == 8 ? L2_RUNGS / 2 : L2_RUNGS;
 	return c;
 }
@@ -58,7 +60,8 @@ static inline void aim_at_rungs(ck_tile *t, const ck_block *b, int input, const 
 	t->w_stride = ck_rung_bytes(m->format), t->rungs = rungs;
 	t->x = row + first_input * ck_input_bytes(input);
 	if (!m->grids) return;
-	t->grid = m->grids + (size_t)b->panel * m->groups * ck_grid_bytes(m->format);
+	t->grid = ck_grids_of(m, b->panel);
+	if (ck_is_nested(m->format)) t->factors = t->grid + ck_factors_at(m, first_input / m->block);
 	t->block = m->block, t->first_block = m->first_block + first_input / m->block, t->group_shift = m->group_shift;
 	t->headers_at = ck_code_bytes(m) - first_input + first_input / m->block * sizeof(ck_block_header);
 }
@@ -77,13 +80,13 @@ static void add_second_terms(const ck_kernels *k, const ck_block *b, const cours
 	const ck_tiles *kinds = ck_tiles_of(k, m);
 	const int rungs = m->block / ck_rung_inputs(m->format), words = ck_mask_words(m);
 	for (int count; row < end_row; row += count) {
-		count = ck_min(kinds->max_rows, end_row - row);
+		count = ck_height(ck_min(kinds->max_rows, end_row - row));
 		const char *x = b->x + row * b->x_stride;
 		for (int word = 0; word < words; word++) {
 			uint64_t mask = 0;
 			for (int r = 0; r < count; r++) mask |= ck_mask_of(m, x + r * b->x_stride)[word];
 			for (; mask; mask &= mask - 1) {
-				ck_tile t = {.x_stride = b->x_stride, .init_stride = b->y_stride, .y_stride = b->y_stride, .ahead = x};
+				ck_tile t = {.rows = count, .x_stride = b->x_stride, .init_stride = b->y_stride, .y_stride = b->y_stride, .ahead = x};
 				aim_at_rungs(&t, b, CK_INPUT_INT8, x + ck_term_bytes(m), (64 * word + __builtin_ctzll(mask)) * rungs, rungs);
 				const char *w = t.w;
 				for (t.lane = b->first_lane; t.lane < c->end_lane; t.lane += c->in_strips ? CK_STRIP : kinds->width[count]) {

@@ -24,6 +24,11 @@ typedef struct {
 	ck_patch *patches;
 } ck_matrix;
 
+// A panel's grids are followed by any factors of its blocks.
+static inline size_t ck_factors_at(const ck_matrix *m, int block) { return (2 * (size_t)m->groups + block) * ck_grid_bytes(m->format) / 2; }
+static inline size_t ck_panel_grid_bytes(const ck_matrix *m) { return ck_factors_at(m, ck_is_nested(m->format) ? m->packed_inputs / m->block : 0); }
+static inline char *ck_grids_of(const ck_matrix *m, int panel) { return m->grids + panel * ck_panel_grid_bytes(m); }
+
 enum { CK_FROM_F32, CK_FROM_F16, CK_FROM_BF16, CK_FROM_CODES };
 
 // Some rows of a matrix to pack. Strides count bytes.
@@ -32,7 +37,10 @@ typedef struct {
 	int type, rows;
 	size_t row_stride, column_stride;
 	const float *scales; // with CK_FROM_CODES: [rows][groups of the source]
-	const uint8_t *zeros; // NULL for FP8 and FP4
+	const uint8_t *zeros; // only for INT8 and INT4
+	// Only for nested scales. Factors are [rows][blocks of the source].
+	const float *offsets;
+	const int8_t *scale_factors, *offset_factors;
 } ck_source;
 
 typedef struct {

@@ -174,16 +174,34 @@ static void copy_grid(const packing *p, const workspace *ws, int group, float *s
 	}
 }
 
+static void copy_nested(const packing *p, const workspace *ws, char *grids, int first_group, int first_block) {
+	const ck_matrix *m = p->m;
+	const size_t groups = ck_ceil_div(p->how.columns, p->how.group), blocks = ck_ceil_div(p->how.columns, m->block), bytes = ck_grid_bytes(m->format);
+	for (int term = 0; term <= ck_has_offsets(m->format); term++) {
+		for (int g = 0; g < m->groups; g++) {
+			float halves[CK_PANEL] = {0};
+			for (int i = 0; i < ws->outputs; i++) halves[i] = (term ? ws->source[i]->offsets : ws->source[i]->scales)[ws->source_row[i] * groups + first_group + g];
+			p->k->to_f16(grids + g * bytes + term * 2 * CK_PANEL, halves, CK_PANEL);
+		}
+		for (int i = 0; i < CK_PANEL; i++) {
+			const int8_t *from = i >= ws->outputs ? NULL : (term ? ws->source[i]->offset_factors : ws->source[i]->scale_factors) + ws->source_row[i] * blocks + first_block;
+			char *to = grids + ck_factors_at(m, 0) + term * CK_PANEL + i;
+			for (int b = m->packed_inputs / m->block; b > 0; b--, to += bytes / 2) *to = (char)((from ? *from++ : 0) + CK_FACTOR_ZERO);
+		}
+	}
+}
+
 // A grid is chosen from its whole group, so the columns read may reach past those that are kept.
 static void pack_codes(packing *p, int panel, workspace *ws, char *to) {
 	const ck_matrix *m = p->m;
-	const int group = p->how.group, bits = ck_rung_inputs(m->format) == 8 ? 4 : 8, given = p->sources->type == CK_FROM_CODES;
+	const int group = p->how.group, bits = ck_code_bits(m->format), given = p->sources->type == CK_FROM_CODES;
 	const int keep = p->how.first_column - m->lead, keep_end = keep + m->packed_inputs, first_group = keep / group;
 	const int start = given ? keep : first_group * group;
 	const int end = ck_min(p->how.columns, given ? keep_end : ck_round_up(keep_end, group));
-	char *grids = m->grids + (size_t)panel * m->groups * ck_grid_bytes(m->format);
+	char *grids = ck_grids_of(m, panel);
 	float scales[CK_PANEL], zeros[CK_PANEL];
-	for (int g = 0; given && g < m->groups; g++) {
+	if (ck_is_nested(m->format)) copy_nested(p, ws, grids, first_group, keep / m->block);
+	for (int g = 0; given && !ck_is_nested(m->format) && g < m->groups; g++) {
 		copy_grid(p, ws, first_group + g, scales, zeros);
 		store_grid(grids + g * ck_grid_bytes(m->format), m->format, scales, zeros);
 	}

@@ -23,6 +23,9 @@ type Source struct {
 	// Scales come with codes, and Zeros with those of Int8 and Int4, as [Rows][groups].
 	Scales []float32
 	Zeros  []uint8
+	// Nested scales have ScaleFactors as [Rows][blocks]. Nested4 and Nested5 have Offsets and OffsetFactors too.
+	Offsets                     []float32
+	ScaleFactors, OffsetFactors []int8
 }
 
 // Weights describe a matrix to pack.
@@ -63,6 +66,7 @@ func (m *Matrix) Bytes() int64 { return m.bytes }
 var sourceTypes = map[Format]struct{ id, size int }{
 	F32: {C.CK_FROM_F32, 4}, F16: {C.CK_FROM_F16, 2}, BF16: {C.CK_FROM_BF16, 2},
 	Int8: {C.CK_FROM_CODES, 1}, Int4: {C.CK_FROM_CODES, 1}, FP8: {C.CK_FROM_CODES, 1}, FP4: {C.CK_FROM_CODES, 1},
+	Nested4: {C.CK_FROM_CODES, 1}, Nested5: {C.CK_FROM_CODES, 1}, Nested6: {C.CK_FROM_CODES, 1}, Table4: {C.CK_FROM_CODES, 1},
 }
 
 func (s *Source) check(columns int) {
@@ -159,6 +163,14 @@ func (w *Weights) pinSources(pinner *runtime.Pinner) []C.ck_source {
 			source.scales = (*C.float)(pinned(pinner, s.Scales))
 			if s.Format.integer() {
 				source.zeros = (*C.uint8_t)(pinned(pinner, s.Zeros))
+			}
+			if s.Format.nested() {
+				require(len(s.ScaleFactors) == s.Rows*ceilDiv(w.Columns, w.Block), "factors do not fit the layout")
+				source.scale_factors = (*C.int8_t)(pinned(pinner, s.ScaleFactors))
+			}
+			if s.Format.hasOffsets() {
+				require(len(s.Offsets) == groups && len(s.OffsetFactors) == len(s.ScaleFactors), "offsets do not fit the layout")
+				source.offsets, source.offset_factors = (*C.float)(pinned(pinner, s.Offsets)), (*C.int8_t)(pinned(pinner, s.OffsetFactors))
 			}
 		} else {
 			require(!w.Format.quantized() || w.Format.integer() && w.Group <= C.CK_MAX_GROUP, "floats cannot be quantized to this layout")

@@ -14,7 +14,14 @@ size_t ck_prepared_stride(const ck_kernels *k, const ck_matrix *m) {
 
 int ck_prepare_alike(const ck_kernels *k, const ck_matrix *a, const ck_matrix *b) {
 	return ck_tiles_of(k, a)->input == ck_tiles_of(k, b)->input && a->inputs == b->inputs && a->packed_inputs == b->packed_inputs &&
-	       a->lead == b->lead && a->block == b->block && a->outliers == b->outliers && a->order == b->order;
+	       a->lead == b->lead && a->block == b->block && a->outliers == b->outliers && a->order == b->order &&
+	       ck_is_nested(a->format) == ck_is_nested(b->format);
+}
+
+static void to_codes(const ck_kernels *k, const ck_matrix *m, char *codes, ck_block_header *headers, const float *x, int n) {
+	k->to_int8(codes, headers, x, n, m->block);
+	if (!ck_is_nested(m->format)) return;
+	for (int i = 0, blocks = n / m->block; i < blocks; i++) headers[i].minus_total = headers[i].scale * (int16_t)headers[i].minus_sum;
 }
 
 static void prepare_second_terms(const ck_kernels *k, const ck_matrix *m, char *first, const float *values, int from, int n, float outlier) {
@@ -26,7 +33,7 @@ static void prepare_second_terms(const ck_kernels *k, const ck_matrix *m, char *
 		if (!(127 * scale > outlier)) continue;
 		float missed[CK_MAX_GROUP];
 		for (int i = 0; i < m->block; i++) missed[i] = values[i] - scale * (int8_t)first[block * m->block + i];
-		k->to_int8(second + block * m->block, header, missed, m->block, m->block);
+		to_codes(k, m, second + block * m->block, header, missed, m->block);
 		ck_mask_of(m, first)[block / 64] |= 1ull << block % 64;
 	}
 }
@@ -55,7 +62,7 @@ void ck_prepare(const ck_kernels *k, const ck_matrix *m, char *prepared, const f
 		switch (input) {
 		case CK_INPUT_F32: memcpy(to, values, n * sizeof(float)); break;
 		case CK_INPUT_BF16: k->to_bf16(to, values, n); break;
-		default: k->to_int8(to, ck_headers_of(m, prepared) + from / m->block, values, n, m->block);
+		default: to_codes(k, m, to, ck_headers_of(m, prepared) + from / m->block, values, n);
 		}
 		if (m->outliers) prepare_second_terms(k, m, prepared, values, from, n, outlier);
 	}

@@ -1,6 +1,7 @@
 package cpukernels
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -59,15 +60,22 @@ func floatSource(rows Rows) Source {
 	return Source{Format: F32, Data: data, Rows: rows.Count, RowStride: rows.Stride, ColumnStride: 1}
 }
 
-// randomCodes are a panel of FP8 or FP4.
+// randomCodes are a panel of a format that is packed only from codes.
 func randomCodes(random *rand.Rand, format Format, width int) Weights {
-	const group = 32
-	source := Source{Format: format, Rows: PanelWidth, RowStride: width, ColumnStride: 1, Scales: slices.Repeat([]float32{0.5}, PanelWidth*width/group)}
-	mask := map[Format]uint8{FP8: 0xbf, FP4: 0xf}[format]
+	layout := Layout{Format: format, Outputs: PanelWidth, Inputs: width, Group: 32, Block: 32}
+	if format == Nested6 {
+		layout.Block = 16
+	}
+	scales, factors := slices.Repeat([]float32{0.5}, PanelWidth*width/layout.Group), make([]int8, PanelWidth*width/layout.Block)
+	for i := range factors {
+		factors[i] = int8(random.Uint32())
+	}
+	source := Source{Format: format, Rows: PanelWidth, RowStride: width, ColumnStride: 1, Scales: scales, Offsets: scales, ScaleFactors: factors, OffsetFactors: factors}
+	mask := cmp.Or(map[Format]uint8{FP8: 0xbf, Nested5: 31, Nested6: 63}[format], 15)
 	for range PanelWidth * width {
 		source.Data = append(source.Data, uint8(random.Uint32())&mask)
 	}
-	return Weights{Layout: Layout{Format: format, Outputs: PanelWidth, Inputs: width, Group: group}, Sources: []Source{source}, Columns: width}
+	return Weights{Layout: layout, Sources: []Source{source}, Columns: width}
 }
 
 // A trial runs every tile and every row operation of a set once.
@@ -136,6 +144,8 @@ func (t *trial) products() error {
 		{"fp32", floats(F32, scattered)}, {"fp16", floats(F16, scattered)}, {"bf16", floats(BF16, scattered)},
 		{"int8", floats(Int8, onGrid)}, {"int4", floats(Int4, onGrid)},
 		{"fp8", randomCodes(t.random, FP8, trialWidth)}, {"fp4", randomCodes(t.random, FP4, trialWidth)},
+		{"nested 4 bits", randomCodes(t.random, Nested4, trialWidth)}, {"nested 5 bits", randomCodes(t.random, Nested5, trialWidth)},
+		{"nested 6 bits", randomCodes(t.random, Nested6, trialWidth)}, {"a table of 4 bits", randomCodes(t.random, Table4, trialWidth)},
 	} {
 		m, err := t.pool.Pack(t.arena, matrix.weights)
 		if err != nil {

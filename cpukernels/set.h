@@ -18,9 +18,11 @@ void FILL(ck_kernels *k) { fill_float_tiles(k); }
 #elif defined(USE_VNNI)
 #include "tile_cache.h"
 #include "tile_int.h"
+#include "tile_nested.h"
 
 void FILL(ck_kernels *k) {
 	fill_int_tiles(k);
+	fill_nested_tiles(k);
 	fill_cache_tiles(k);
 }
 #else
@@ -28,6 +30,7 @@ void FILL(ck_kernels *k) {
 #include "tile_float.h"
 #include "tile_fp8.h"
 #include "tile_int.h"
+#include "tile_nested.h"
 #include "vector_math.h"
 #include "vector_pack.h"
 #include "vector_rows.h"
@@ -36,6 +39,7 @@ void FILL(ck_kernels *k) {
 void FILL(ck_kernels *k) {
 	fill_float_tiles(k);
 	fill_int_tiles(k);
+	fill_nested_tiles(k);
 	fill_cache_tiles(k);
 	fill_fp8_tiles(k);
 	fill_math(k);

@@ -76,6 +76,7 @@ INLINE const char *fetch_ahead(const char *ahead, size_t stride, int bytes, int 
 	};
 
 #define ONE_VECTOR(rows) 1
+#define AT_EVERY_HEIGHT(x) {0, x, x, x, x, x, x}
 
 // Defines name_1, the tile of one row and one strip.
 #define STRIP_VECTORS(rows) (CK_STRIP / LANES)

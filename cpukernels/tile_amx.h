@@ -163,7 +163,6 @@ INLINE void int_unit_tile(const ck_tile *t, shape s) {
 		} \
 	} \
 	static const ck_tiles name = {input, CK_MAX_UNIT_ROWS, AT_EVERY_HEIGHT(name##_0), AT_EVERY_HEIGHT(CK_STRIP << wide)};
-#define AT_EVERY_HEIGHT(x) {0, x, x, x, x, x, x}
 
 UNIT_TILES(bf16_tiles, CK_INPUT_BF16, 1, bf16_unit_tile(t, s, 1, 1))
 UNIT_TILES(int8_tiles, CK_INPUT_INT8, 1, int_unit_tile(t, s))

@@ -1,4 +1,5 @@
 // Turning columns of 64 float weights into rungs, and choosing quantization grids.
+#include "code_bits.h"
 
 static int all_finite(const float *x, int n) {
 	vf poison = {0};
@@ -15,14 +16,30 @@ static void encode_bf16(char *rungs, const float *columns, int inputs) {
 	}
 }
 
-static void encode_codes(char *rungs, const float *columns, int inputs, int bits) {
-	const int per_rung = 32 / bits;
-	for (int k = 0; k < inputs; k += per_rung, columns += per_rung * CK_PANEL, rungs += 4 * CK_PANEL) {
-		for (int i = 0; i < CK_PANEL; i += LANES) {
-			vu word = {0};
-			for (int j = 0; j < per_rung; j++) word |= (vu)truncate_to_int(load(columns + j * CK_PANEL + i)) << (j % 4 * 8 + j / 4 * 4);
-			store_u(rungs + 4 * i, word);
+INLINE void encode_codes_of(char *rungs, const float *columns, int inputs, int bits) {
+	const int words = ck_rung_words(bits), per_rung = 32 * words / bits;
+	for (int k = 0; k < inputs; k += per_rung, columns += per_rung * CK_PANEL, rungs += 4 * words * CK_PANEL) {
+		for (int lane = 0; lane < CK_PANEL; lane += LANES) {
+			vu packed[5] = {{0}};
+			UNROLLED for (int quad = 0; quad < per_rung / 4; quad++) {
+				vu codes = {0};
+				UNROLLED for (int j = 0; j < 4; j++) codes |= (vu)truncate_to_int(load(columns + (4 * quad + j) * CK_PANEL + lane)) << 8 * j;
+				UNROLLED for (int i = 0; i < CK_CODE_PIECES; i++) {
+					const ck_code_piece p = ck_piece_of(bits, quad, i);
+					packed[p.word] |= (codes & p.mask * 0x01010101u) << p.shift;
+				}
+			}
+			UNROLLED for (int word = 0; word < words; word++) store_u(rungs + ck_word_offset(bits, lane, word), packed[word]);
 		}
+	}
+}
+
+static void encode_codes(char *rungs, const float *columns, int inputs, int bits) {
+	switch (bits) {
+	case 4: encode_codes_of(rungs, columns, inputs, 4); break;
+	case 5: encode_codes_of(rungs, columns, inputs, 5); break;
+	case 6: encode_codes_of(rungs, columns, inputs, 6); break;
+	default: encode_codes_of(rungs, columns, inputs, 8);
 	}
 }
 

@@ -100,7 +100,7 @@ static void to_int8(char *y, ck_block_header *headers, const float *x, int n, in
 		}
 		// A NaN among the activations reaches the output through the scale.
 		float sum = lane_sum(sums);
-		*headers++ = (ck_block_header){sum == sum ? max / 127 : sum, sum == sum ? -(int32_t)sum & 0xffff : 0};
+		*headers++ = (ck_block_header){sum == sum ? max / 127 : sum, {sum == sum ? -(int32_t)sum & 0xffff : 0}};
 	}
 }
 

@@ -3,19 +3,19 @@
 package models
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"sync"
 
+	"github.com/cleave/cleave/internal/files/gguf"
 	"github.com/cleave/cleave/internal/files/jsonfile"
 	"github.com/cleave/cleave/models/graph"
 )
 
 // ErrUnsupported is matched by the errors for an unknown family and for a refused option.
-var ErrUnsupported = errors.New("not supported")
+var ErrUnsupported = gguf.ErrUnsupported
 
 // A Family adds a model's operations to g and returns the logits. It need not check for errors:
 // c and g keep their first one for [Build] to return.

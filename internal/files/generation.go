@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/cleave/cleave/internal/files/gguf"
 	"github.com/cleave/cleave/internal/files/jsonfile"
 	"github.com/cleave/cleave/models"
 )
@@ -72,18 +73,32 @@ func refuseAny(path string, values map[string]any, neutral map[string]string) er
 	return nil
 }
 
-// ReadGeneration reads generation_config.json or, as transformers does without one, config.json.
+const generationFile = "generation_config.json"
+
+// generationValues reads generation_config.json or, as transformers does without one, config.json.
+func (r *Repository) generationValues(ctx context.Context) (values map[string]any, path string, err error) {
+	if r.gguf != "" {
+		err = r.readGGUF(ctx, func(m gguf.Metadata) error {
+			values = generationOf(m)
+			return nil
+		})
+		return values, r.Path(), err
+	}
+	if path, err = r.fetchOne(ctx, generationFile); err != nil {
+		return nil, "", err
+	}
+	path = cmp.Or(path, filepath.Join(r.Dir(), "config.json"))
+	err = jsonfile.Read(path, &values)
+	return values, path, err
+}
+
+// ReadGeneration reads the model's settings for generating.
 func (r *Repository) ReadGeneration(ctx context.Context) (*Generation, error) {
-	path, err := r.fetchOne(ctx, "generation_config.json")
+	values, path, err := r.generationValues(ctx)
 	if err != nil {
 		return nil, err
 	}
-	path = cmp.Or(path, filepath.Join(r.Dir(), "config.json"))
 	file := &Generation{Path: path, Temperature: 1, TopK: 50, TopP: 1, RepetitionPenalty: 1, NumBeams: 1, LengthPenalty: 1}
-	var values map[string]any
-	if err := jsonfile.Read(path, &values); err != nil {
-		return nil, err
-	}
 	if text, ok := values["text_config"].(map[string]any); ok {
 		for key, value := range text {
 			if values[key] == nil {

@@ -2,12 +2,16 @@ package files
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/files/export"
+	"github.com/cleave/cleave/internal/files/gguf"
 	"github.com/cleave/cleave/internal/files/source"
 	"github.com/cleave/cleave/internal/files/weights"
 	"github.com/cleave/cleave/internal/text"
@@ -33,13 +37,16 @@ func (q Quantization) Write(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if described, err := repo.Describe(ctx, q.Precision); err != nil {
+	described, err := repo.Describe(ctx, q.Precision)
+	if err != nil {
 		return err
-	} else if described.Quantized && described.Bulk != cpukernels.FP8 && described.Bulk != cpukernels.FP4 {
+	}
+	defer described.Close()
+	if described.Quantized && described.Bulk != cpukernels.FP8 && described.Bulk != cpukernels.FP4 {
 		return fmt.Errorf("model %s is already quantized, and quantizing it again is %w", q.Model, models.ErrUnsupported)
 	}
 	job := export.Job{
-		From: repo.Dir(), To: q.To, Precision: q.Precision,
+		From: repo.Path(), To: q.To, Precision: q.Precision,
 		Progress: func(done, total int64) { q.Progress("quantizing", done, total) }, Warn: q.Pool.Warn,
 	}
 	if job.Files, err = repo.fetchCompanions(ctx, q.Tokenizer); err != nil {
@@ -55,30 +62,52 @@ func (q Quantization) Write(ctx context.Context) error {
 	return job.Run(ctx)
 }
 
-// tokenizerFiles are those that transformers may read beside the ones that cleave does.
-var tokenizerFiles = []string{"vocab.json", "merges.txt", "tokenizer.model", "chat_template.jinja", "chat_template.json"}
+// otherTokenizerFiles are those that transformers may read beside the ones that cleave does.
+var otherTokenizerFiles = []string{"vocab.json", "merges.txt", "tokenizer.model", "chat_template.jinja", "chat_template.json"}
 
-// fetchCompanions returns, by name, the paths of the files that go with a model's weights.
-func (r *Repository) fetchCompanions(ctx context.Context, tokenizerName string) (map[string]string, error) {
-	paths := map[string]string{}
-	if path, err := r.fetchOne(ctx, "generation_config.json"); err != nil {
-		return nil, err
-	} else if path != "" {
-		paths["generation_config.json"] = path
-	}
+// fetchCompanions returns, by name, the contents of the files that go with a model's weights.
+func (r *Repository) fetchCompanions(ctx context.Context, tokenizerName string) (map[string][]byte, error) {
 	source, err := r.tokenizerSource(ctx, tokenizerName)
 	if err != nil {
 		return nil, err
 	}
-	needed := tokenizer.Files(source.List())
-	if len(needed) == 0 && source != r {
-		return nil, source.explain(fmt.Errorf("%s: %w", source.Name, text.ErrNoTokenizer))
+	files, err := source.tokenizerFiles(ctx)
+	if errors.Is(err, text.ErrNoTokenizer) && source == r {
+		files = map[string][]byte{}
+	} else if err != nil {
+		return nil, err
 	}
-	names := slices.DeleteFunc(slices.Clone(source.List()), func(name string) bool {
-		return name == "config.json" || !slices.Contains(needed, name) && !slices.Contains(tokenizerFiles, name)
+	if r.gguf != "" {
+		return files, r.readGGUF(ctx, func(m gguf.Metadata) (err error) {
+			files[generationFile], err = json.Marshal(generationOf(m))
+			return err
+		})
+	}
+	path, err := r.fetchOne(ctx, generationFile)
+	if err == nil && path != "" {
+		files[generationFile], err = os.ReadFile(path)
+	}
+	return files, err
+}
+
+func (r *Repository) tokenizerFiles(ctx context.Context) (files map[string][]byte, err error) {
+	if r.gguf != "" {
+		err = r.readGGUF(ctx, func(m gguf.Metadata) error {
+			files, err = tokenizerFilesOf(m)
+			return err
+		})
+		return files, err
+	}
+	needed := tokenizer.Files(r.List())
+	if len(needed) == 0 {
+		return nil, r.explain(fmt.Errorf("%s: %w", r.Name, text.ErrNoTokenizer))
+	}
+	names := slices.DeleteFunc(r.List(), func(name string) bool {
+		return name == "config.json" || !slices.Contains(needed, name) && !slices.Contains(otherTokenizerFiles, name)
 	})
-	for _, name := range names {
-		paths[name] = filepath.Join(source.Dir(), name)
+	files, err = map[string][]byte{}, r.Fetch(ctx, names...)
+	for i := 0; i < len(names) && err == nil; i++ {
+		files[names[i]], err = os.ReadFile(filepath.Join(r.Dir(), names[i]))
 	}
-	return paths, source.Fetch(ctx, names...)
+	return files, err
 }

@@ -19,14 +19,32 @@ var ErrNotFound = hub.ErrNotFound
 // A Repository is a model's files, in a folder or on the Hub.
 type Repository struct {
 	*hub.Repo
-	Name     string
+	Name string
+	// gguf, if set, is the one file that holds the model, or the first of its set.
+	gguf     string
 	progress func(task string, done, total int64)
 }
 
-// Open finds a model by its folder or its Hub id, and downloads nothing yet.
+// Open finds a model by its folder, its GGUF file or its Hub id, and downloads nothing yet. A folder or an id may
+// be followed by a colon and the type of one of its GGUF files.
 func Open(ctx context.Context, name string, progress func(task string, done, total int64)) (*Repository, error) {
-	repo, err := hub.Open(ctx, name, progress)
-	return &Repository{repo, name, progress}, err
+	place, file, typeName, err := splitGGUF(name)
+	if err != nil {
+		return nil, err
+	}
+	r := &Repository{Name: name, gguf: file, progress: progress}
+	if r.Repo, err = hub.Open(ctx, place, progress); err == nil && file == "" {
+		err = r.chooseGGUF(typeName)
+	}
+	return r, err
+}
+
+// Path is that of the model's folder or its GGUF file.
+func (r *Repository) Path() string {
+	if r.gguf != "" {
+		return filepath.Join(r.Dir(), r.gguf)
+	}
+	return r.Dir()
 }
 
 // explain adds to the error of a missing file that only the cache was searched, if so.
@@ -45,8 +63,14 @@ func (r *Repository) fetchOne(ctx context.Context, name string) (string, error) 
 	return filepath.Join(r.Dir(), name), r.Fetch(ctx, name)
 }
 
-// Describe reads the model's config.json.
+// Describe reads the model's config.json, or the header of its GGUF file. The caller closes the result.
 func (r *Repository) Describe(ctx context.Context, precision weights.Precision) (*weights.Model, error) {
+	if r.gguf != "" {
+		if err := r.fetchGGUF(ctx); err != nil {
+			return nil, err
+		}
+		return weights.Open(source.Model.Random, r.Path(), precision)
+	}
 	path, err := r.fetchOne(ctx, "config.json")
 	if err != nil {
 		return nil, err
@@ -59,6 +83,9 @@ func (r *Repository) Describe(ctx context.Context, precision weights.Precision) 
 
 // FetchWeights downloads the tensors that a part needs.
 func (r *Repository) FetchWeights(ctx context.Context, part source.Part) error {
+	if r.gguf != "" {
+		return r.fetchGGUF(ctx)
+	}
 	if _, err := r.fetchOne(ctx, "config.json"); err != nil {
 		return err
 	}

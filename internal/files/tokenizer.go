@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/cleave/cleave/internal/files/gguf"
 	"github.com/cleave/cleave/internal/text"
 	"github.com/cleave/cleave/internal/text/chat"
 	"github.com/cleave/cleave/internal/text/tokenizer"
@@ -28,6 +29,15 @@ func (r *Repository) tokenizerSource(ctx context.Context, name string) (*Reposit
 func (r *Repository) FetchTokenizer(ctx context.Context, name, chatTemplate string) (load func() (*text.Codec, error), err error) {
 	if r, err = r.tokenizerSource(ctx, name); err != nil {
 		return nil, err
+	}
+	if r.gguf != "" {
+		return sync.OnceValues(func() (codec *text.Codec, err error) {
+			err = r.readGGUF(context.WithoutCancel(ctx), func(m gguf.Metadata) error {
+				codec, err = text.FromGGUF(m, r.Path(), chatTemplate)
+				return err
+			})
+			return codec, err
+		}), r.fetchGGUF(ctx)
 	}
 	names := tokenizer.Files(r.List())
 	if len(names) == 0 {

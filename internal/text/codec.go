@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/cleave/cleave/internal/files/gguf"
 	"github.com/cleave/cleave/internal/text/chat"
 	"github.com/cleave/cleave/internal/text/tokenizer"
 )
@@ -36,6 +37,20 @@ func Load(dir, chatTemplate string) (*Codec, error) {
 		return nil, err
 	}
 	return &Codec{t, sync.OnceValues(func() (*chat.Template, error) { return chat.Load(dir, chatTemplate, t.NamedTokens()) })}, nil
+}
+
+// FromGGUF is Load for the metadata of the file at a path. The Codec does not refer to the metadata.
+func FromGGUF(m gguf.Metadata, path, chatTemplate string) (*Codec, error) {
+	read, err := tokenizer.ReadGGUF(m)
+	if err != nil {
+		return nil, err
+	}
+	t, err := read.Tokenizer()
+	if err != nil {
+		return nil, err
+	}
+	own := gguf.Get(m, chat.GGUFKey, "")
+	return &Codec{t, sync.OnceValues(func() (*chat.Template, error) { return chat.LoadEmbedded(path, own, chatTemplate, t.NamedTokens()) })}, nil
 }
 
 // EncodeChat adds no special tokens, as the template writes those that the model expects.

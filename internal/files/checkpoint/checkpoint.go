@@ -9,16 +9,14 @@ import (
 	"path/filepath"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/cleave/cleave/internal/files/textfile"
 )
 
 // Checkpoint is the tensors of one model. All methods but Rename, Unstack and Close are safe for
 // concurrent use.
 type Checkpoint struct {
-	tensors  map[string]Tensor
-	mappings [][]byte
+	tensors map[string]Tensor
+	Mappings
 }
 
 // Open maps the weights in dir. It reads only the files' headers. It leaves out the tensors whose names
@@ -66,11 +64,10 @@ func open(dir string, found weights, skipped []string) (*Checkpoint, error) {
 // addShard adds every tensor in the file, as transformers does. The index only settles which of
 // two tensors with one name counts.
 func (c *Checkpoint) addShard(path, shard string, shardOf map[string]string) error {
-	data, err := mapFile(path)
+	data, err := c.Map(path)
 	if err != nil {
 		return err
 	}
-	c.mappings = append(c.mappings, data)
 	tensors, err := parse(shard, data)
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
@@ -107,20 +104,8 @@ func (c *Checkpoint) Tensor(name string) (Tensor, bool) {
 // Names returns the tensors' names, sorted.
 func (c *Checkpoint) Names() []string { return slices.Sorted(maps.Keys(c.tensors)) }
 
-// Release stops the pages read so far from counting toward the process's resident memory.
-// The data stays readable: the page cache or the file supplies it again.
-func (c *Checkpoint) Release() {
-	for _, data := range c.mappings {
-		_ = unix.Madvise(data, unix.MADV_DONTNEED) // a failure costs only memory
-	}
-}
-
 // Close unmaps the files. No tensor's Data may be used afterwards.
 func (c *Checkpoint) Close() error {
-	var err error
-	for _, data := range c.mappings {
-		err = errors.Join(err, unix.Munmap(data))
-	}
-	c.tensors, c.mappings = nil, nil
-	return err
+	c.tensors = nil
+	return c.Mappings.Close()
 }

@@ -1,6 +1,9 @@
 package checkpoint
 
-import "fmt"
+import (
+	"fmt"
+	"math"
+)
 
 // DType is the number format of a tensor's elements, which are little-endian.
 type DType int
@@ -67,4 +70,12 @@ func parseDType(name string) (DType, error) {
 		}
 	}
 	return 0, fmt.Errorf("unsupported dtype %.40q", name)
+}
+
+// Half returns the number that some bits are in F16, or NaN if it is not finite.
+func Half(bits uint16) float32 {
+	if bits&0x7c00 == 0x7c00 {
+		return float32(math.NaN())
+	}
+	return math.Float32frombits(uint32(bits)&0x8000<<16|uint32(bits)&0x7fff<<13) * 0x1p112 // moves the exponent's bias
 }

@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"errors"
 	"fmt"
 	"os"
 
@@ -9,8 +10,11 @@ import (
 	"github.com/cleave/cleave/internal/files/textfile"
 )
 
-// mapFile maps a whole file read-only. Its errors name the file.
-func mapFile(path string) ([]byte, error) {
+// Mappings are files in memory.
+type Mappings struct{ mapped [][]byte }
+
+// Map maps a whole file read-only. Its errors name the file.
+func (m *Mappings) Map(path string) ([]byte, error) {
 	size, err := regularFileSize(path)
 	if err != nil {
 		return nil, err
@@ -27,7 +31,25 @@ func mapFile(path string) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: cannot map the file: %w", path, err)
 	}
+	m.mapped = append(m.mapped, data)
 	return data, nil
+}
+
+// Release stops the pages read so far from counting toward the process's resident memory.
+// The data stays readable: the page cache or the file supplies it again.
+func (m *Mappings) Release() {
+	for _, data := range m.mapped {
+		_ = unix.Madvise(data, unix.MADV_DONTNEED) // a failure costs only memory
+	}
+}
+
+// Close unmaps the files.
+func (m *Mappings) Close() (err error) {
+	for _, data := range m.mapped {
+		err = errors.Join(err, unix.Munmap(data))
+	}
+	m.mapped = nil
+	return err
 }
 
 // regularFileSize comes before opening a file, since opening a named pipe would block.

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -22,12 +21,12 @@ import (
 
 // A Job is one checkpoint to write. All its fields but Files are required.
 type Job struct {
-	// From is the model's folder, and To a folder that is missing or empty.
+	// From is the model's folder or GGUF file, and To a folder that is missing or empty.
 	From, To string
 	// Precision is int8 or int4.
 	Precision weights.Precision
-	// Files has, by name, the path of each file to copy.
-	Files    map[string]string
+	// Files has, by name, the content of each further file.
+	Files    map[string][]byte
 	Pool     *cpukernels.Pool
 	Progress func(done, total int64)
 	Warn     func(message string)
@@ -54,7 +53,10 @@ func (j Job) Run(ctx context.Context) error {
 		return err
 	}
 	for _, name := range slices.Sorted(maps.Keys(j.Files)) {
-		if err := out.add(name, func(w io.Writer) error { return copyFile(w, j.Files[name]) }); err != nil {
+		if err := out.add(name, func(w io.Writer) error {
+			_, err := w.Write(j.Files[name])
+			return err
+		}); err != nil {
 			return err
 		}
 	}
@@ -80,6 +82,7 @@ func (j *Job) open() (*weights.Model, error) {
 	if err != nil {
 		return nil, err
 	}
+	defer described.Close()
 	hasExperts := slices.ContainsFunc(described.Describe().Graph.Nodes, func(node *graph.Node) bool { return node.Declare().Router != nil })
 	var config struct {
 		Type string `json:"model_type"`
@@ -106,16 +109,6 @@ func (j *Job) open() (*weights.Model, error) {
 		j.Warn("leaving out tensors that the model does not use: " + strings.Join(extra[:min(len(extra), 8)], ", "))
 	}
 	return model, nil
-}
-
-func copyFile(w io.Writer, path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	_, err = io.Copy(w, file)
-	return err
 }
 
 func writeConfig(w io.Writer, original map[string]json.RawMessage, p *plan) error {

@@ -90,7 +90,7 @@ func (j Job) writeWeights(ctx context.Context, out io.Writer, model *weights.Mod
 // floatsEntry is a tensor as it came or, if that was as codes, in bf16.
 func floatsEntry(model *weights.Model, w source.Weight) (entry, error) {
 	header := checkpoint.Tensor{Name: w.Tensor, DType: checkpoint.BF16, Shape: source.StoredShape(w.Slice)}
-	if codes := model.Source.Codes(w.Tensor); codes != nil && !w.Transposed {
+	if codes := model.Source.Codes(w.Slice); codes != nil && !w.Transposed {
 		return entry{header, func() ([]byte, error) {
 			floats, err := codes.Floats(w.Slice, w.Columns)
 			return roundedToBF16(floats.Data), err

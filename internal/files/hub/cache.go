@@ -62,14 +62,20 @@ func (c cache) commitOf(revision string) string {
 	return commitPattern.FindString(strings.TrimSpace(string(data)))
 }
 
-// lookUp returns a revision's commit and its top-level files. An unreadable cache counts as empty.
+// lookUp returns a revision's commit and its files. An unreadable cache counts as empty.
 // A link to a deleted blob stays listed, so that a model is not run without a file that it has.
 func (c cache) lookUp(revision string) (commit string, files []string) {
 	if commit = c.commitOf(revision); commit == "" {
 		return "", nil
 	}
 	dir := c.snapshot(commit)
-	files, _ = listFolder(dir)
+	_ = fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			files = append(files, name)
+		}
+		return nil
+	})
+	slices.Sort(files)
 	if !slices.ContainsFunc(files, func(name string) bool { return isFile(filepath.Join(dir, name)) }) {
 		return commit, nil
 	}

@@ -44,12 +44,9 @@ func Open(ctx context.Context, modelOrDir string, progress Progress) (*Repo, err
 	if modelOrDir == "" {
 		return nil, errors.New("no model given: name a folder or a Hub id")
 	}
-	dir := modelOrDir
-	if strings.HasPrefix(dir, "~/") { // a shell leaves --model=~/x alone
-		var err error
-		if dir, err = expandHome(dir); err != nil {
-			return nil, fmt.Errorf("%s: %w", modelOrDir, err)
-		}
+	dir, err := LocalPath(modelOrDir)
+	if err != nil {
+		return nil, err
 	}
 	info, err := os.Stat(dir)
 	id, revision, isID := parseID(modelOrDir)
@@ -61,7 +58,7 @@ func Open(ctx context.Context, modelOrDir string, progress Progress) (*Repo, err
 		}
 		return &Repo{dir: dir, files: files}, nil
 	case err == nil:
-		return nil, fmt.Errorf("%s: a file, where the model's folder is needed", modelOrDir)
+		return nil, fmt.Errorf("%s: a file, where the model's folder is needed, or a GGUF file", modelOrDir)
 	case isID:
 		r := &Repo{id: id, revision: revision, progress: progress}
 		if err := r.resolve(ctx); err != nil {
@@ -73,6 +70,18 @@ func Open(ctx context.Context, modelOrDir string, progress Progress) (*Repo, err
 	default:
 		return nil, err
 	}
+}
+
+// LocalPath expands a leading ~, which a shell leaves alone in --model=~/x.
+func LocalPath(name string) (string, error) {
+	if !strings.HasPrefix(name, "~/") {
+		return name, nil
+	}
+	path, err := expandHome(name)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", name, err)
+	}
+	return path, nil
 }
 
 // resolve picks the commit: the Hub's if it can be had, or else the cached one.
@@ -125,13 +134,19 @@ func (r *Repo) List() []string {
 	return slices.DeleteFunc(slices.Clone(r.files), func(name string) bool { return strings.Contains(name, "/") })
 }
 
+// Tree is List with the files of a repository's subfolders.
+func (r *Repo) Tree() []string { return slices.Clone(r.files) }
+
+// IsLocal tells a folder from a repository of the Hub.
+func (r *Repo) IsLocal() bool { return r.id == "" }
+
 // Offline returns the reason why only cached files are on offer, or nil. It belongs in any message
 // about a file that List lacks.
 func (r *Repo) Offline() error { return r.offline }
 
 // Fetch makes the named files present in Dir. For a local folder it does nothing.
 func (r *Repo) Fetch(ctx context.Context, names ...string) error {
-	if r.id == "" || len(names) == 0 {
+	if r.IsLocal() || len(names) == 0 {
 		return nil
 	}
 	missing, err := r.missing(names)

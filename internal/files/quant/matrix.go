@@ -93,7 +93,7 @@ func (m *Matrix) Rescaled() bool { return m.rescaled }
 
 // Codes returns the Sources, Columns and Order with which a slice is packed as it is stored.
 func (m *Matrix) Codes(slice autotp.Slice) (cpukernels.Weights, error) {
-	picked, rows := m.pick(slice.Columns), rowList(slice)
+	picked, rows := m.pick(slice.Columns), RowList(slice)
 	source := cpukernels.Source{
 		Name: m.Name + ".weight", Format: m.Format(), Rows: len(rows), RowStride: len(picked.columns), ColumnStride: 1,
 		Data: m.unpack(rows, picked.columns),
@@ -108,7 +108,7 @@ func (m *Matrix) Codes(slice autotp.Slice) (cpukernels.Weights, error) {
 
 // Floats returns some columns of a slice's rows in fp32.
 func (m *Matrix) Floats(slice autotp.Slice, window autotp.Range) (cpukernels.Source, error) {
-	rows, columns, width := rowList(slice), span(window), window.Len()
+	rows, columns, width := RowList(slice), span(window), window.Len()
 	groups, place := make([]int, width), make([]int, width)
 	divisors := slices.Repeat([]float32{1}, width)
 	for i, column := range columns {
@@ -126,7 +126,7 @@ func (m *Matrix) Floats(slice autotp.Slice, window autotp.Range) (cpukernels.Sou
 		return cpukernels.Source{}, err
 	}
 	codes, data, levels := m.unpack(rows, columns), make([]byte, 4*len(rows)*width), m.levels()
-	inBands(len(rows), func(from, to int) {
+	InBands(len(rows), func(from, to int) {
 		for row := from; row < to; row++ {
 			scales, zeros, out := scales[row*len(groups):], zeros[row*len(groups):], data[4*row*width:]
 			for i, code := range codes[row*width:][:width] {
@@ -148,7 +148,7 @@ func (m *Matrix) unpack(rows, columns []int) []byte {
 		positions[i] = m.codes.column(column)
 		plainBytes = plainBytes && positions[i] == positions[0]+8*i
 	}
-	inBands(len(rows), func(from, to int) {
+	InBands(len(rows), func(from, to int) {
 		if plainBytes {
 			for row := from; row < to; row++ {
 				copy(out[row*width:][:width], m.codes.data[(m.codes.row(rows[row])+positions[0])/8:])
@@ -177,7 +177,7 @@ func (m *Matrix) grids(rows, groups []int) ([]float32, []uint8, error) {
 	for i, group := range groups {
 		positions[i] = m.zeros.column(group)
 	}
-	inBands(len(rows), func(from, to int) {
+	InBands(len(rows), func(from, to int) {
 		for i := from; i < to; i++ {
 			start := m.zeros.row(rows[i])
 			for j, group := range groups {
@@ -211,8 +211,8 @@ func (m *Matrix) checkRepeats(rows, groups []int) error {
 	return err
 }
 
-// inBands shares bands of rows among the processors.
-func inBands(rows int, work func(from, to int)) {
+// InBands shares bands of rows among the processors.
+func InBands(rows int, work func(from, to int)) {
 	const band = 128
 	var next atomic.Int64
 	var workers sync.WaitGroup
@@ -234,7 +234,8 @@ func span(r autotp.Range) []int {
 	return list
 }
 
-func rowList(slice autotp.Slice) (rows []int) {
+// RowList returns the number of each row of a slice.
+func RowList(slice autotp.Slice) (rows []int) {
 	for _, run := range slice.Rows {
 		rows = append(rows, span(run)...)
 	}

@@ -104,14 +104,11 @@ func floatAt(tensor *checkpoint.Tensor, offset int) float32 {
 	if tensor.DType == checkpoint.F8E8M0 {
 		return math.Float32frombits(max(uint32(tensor.Data[offset])<<23, 1<<22))
 	}
-	half := uint32(binary.LittleEndian.Uint16(tensor.Data[2*offset:]))
+	half := binary.LittleEndian.Uint16(tensor.Data[2*offset:])
 	if tensor.DType == checkpoint.BF16 {
-		return math.Float32frombits(half << 16)
+		return math.Float32frombits(uint32(half) << 16)
 	}
-	if half&0x7c00 == 0x7c00 {
-		return float32(math.NaN())
-	}
-	return math.Float32frombits(half&0x8000<<16|half&0x7fff<<13) * 0x1p112 // moves the exponent's bias
+	return checkpoint.Half(half)
 }
 
 func transposed(t checkpoint.Tensor) checkpoint.Tensor {

@@ -2,11 +2,13 @@ package source
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/cleave/cleave/autotp"
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/files/jsonfile"
 	"github.com/cleave/cleave/internal/files/quant"
@@ -24,6 +26,8 @@ type Description struct {
 	Stored []string
 	// Bulk is the format in which most layers are stored.
 	Bulk cpukernels.Format
+	// BulkName is set where the file has its own name for that.
+	BulkName string
 	// Quantized marks a model that came with codes. Recipe is nil unless cleave chose them.
 	Quantized bool
 	Recipe    *quant.Recipe
@@ -58,19 +62,25 @@ func (p Part) readConfig(dir string, stored []string) (c configured, err error) 
 	if c.Config, err = jsonfile.ReadText(c.ConfigPath); err != nil {
 		return c, err
 	}
-	if err := c.parse(); err != nil {
+	if err := c.parse(p); err != nil {
 		return c, fmt.Errorf("%s: %w", c.ConfigPath, err)
-	}
-	if p == Guesser {
-		if c.Graph = c.Graph.Guesser; c.Graph == nil {
-			return c, fmt.Errorf("%s describes no layer for multi-token prediction that cleave knows", c.ConfigPath)
-		}
 	}
 	return c, nil
 }
 
-func (c *configured) parse() (err error) {
-	if c.Graph, err = models.Build(c.Config, c.Stored); err != nil {
+func (p Part) build(config []byte, stored []string) (*graph.Graph, error) {
+	g, err := models.Build(config, stored)
+	if err != nil || p == Model {
+		return g, err
+	}
+	if g.Guesser == nil {
+		return nil, errors.New("it describes no layer for multi-token prediction that cleave knows")
+	}
+	return g.Guesser, nil
+}
+
+func (c *configured) parse(p Part) (err error) {
+	if c.Graph, err = p.build(c.Config, c.Stored); err != nil {
 		return err
 	}
 	type dtypes struct {
@@ -121,15 +131,15 @@ func (c *configured) findCodes(open func(quant.Module) (*quant.Matrix, error)) e
 
 func (c *configured) Describe() *Description { return &c.Description }
 
-func (c *configured) Format(tensor string) cpukernels.Format {
-	if matrix := c.codes[tensor]; matrix != nil {
+func (c *configured) Format(slice autotp.Slice) cpukernels.Format {
+	if matrix := c.codes[slice.Tensor]; matrix != nil {
 		return matrix.Format()
 	}
 	return c.floats
 }
 
-func (c *configured) Codes(tensor string) Codes {
-	if matrix := c.codes[tensor]; matrix != nil {
+func (c *configured) Codes(slice autotp.Slice) Codes {
+	if matrix := c.codes[slice.Tensor]; matrix != nil {
 		return storedCodes{matrix}
 	}
 	return nil

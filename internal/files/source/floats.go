@@ -2,7 +2,6 @@ package source
 
 import (
 	"bytes"
-	"crypto/sha256"
 	"fmt"
 	"slices"
 
@@ -13,6 +12,10 @@ import (
 
 var floatFormats = map[checkpoint.DType]cpukernels.Format{
 	checkpoint.F32: cpukernels.F32, checkpoint.F16: cpukernels.F16, checkpoint.BF16: cpukernels.BF16,
+}
+
+var floatTypes = map[cpukernels.Format]checkpoint.DType{
+	cpukernels.F32: checkpoint.F32, cpukernels.F16: checkpoint.F16, cpukernels.BF16: checkpoint.BF16,
 }
 
 // RowsOf returns a view of some rows of a tensor of floats.
@@ -86,21 +89,4 @@ func orient(tensor checkpoint.Tensor, slice autotp.Slice) (checkpoint.Tensor, er
 		tensor.Shape, tensor.Strides = []int{slice.Height, slice.Width}, []int{tensor.Strides[1], tensor.Strides[0]}
 	}
 	return tensor, nil
-}
-
-// digest samples large tensors, as no rank is to read the whole model. That tells apart two
-// revisions or two fine-tunes, though not a damaged copy.
-func digest(files *checkpoint.Checkpoint) string {
-	const samples, sampleBytes = 4, 16 << 10
-	hash := sha256.New()
-	for _, name := range files.Names() {
-		tensor, _ := files.Tensor(name)
-		fmt.Fprintln(hash, name, tensor.DType, tensor.Shape)
-		length := min(sampleBytes, len(tensor.Data))
-		for i := range samples {
-			hash.Write(tensor.Data[(len(tensor.Data)-length)*i/(samples-1):][:length])
-		}
-		files.Release()
-	}
-	return string(hash.Sum(nil))
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/cleave/cleave/autotp"
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/files/checkpoint"
+	"github.com/cleave/cleave/internal/files/gguf"
 	"github.com/cleave/cleave/internal/files/quant"
 )
 
@@ -17,18 +18,25 @@ type folder struct {
 	configured
 	dir     string
 	files   *checkpoint.Checkpoint
-	watched map[string]*watchedFile
+	watched watchedFiles
 	// storedAs maps a name of the graph to that of a tied copy which stands in for it.
 	storedAs map[string]string
 }
 
-// Open maps the part of the checkpoint in dir.
-func (p Part) Open(dir string) (Source, error) {
+// Open maps the part of a checkpoint, which is a folder or a GGUF file.
+func (p Part) Open(path string) (Source, error) {
+	if gguf.IsFile(path) {
+		return p.openGGUF(path)
+	}
+	return p.openFolder(path)
+}
+
+func (p Part) openFolder(dir string) (Source, error) {
 	files, err := checkpoint.Open(dir, p.Skipped(dir)...)
 	if err != nil {
 		return nil, err
 	}
-	f := &folder{dir: dir, files: files, storedAs: map[string]string{}}
+	f := &folder{dir: dir, files: files, storedAs: map[string]string{}, watched: watchedFiles{}}
 	if f.configured, err = p.readConfig(dir, files.Names()); err == nil {
 		err = adoptNames(files, f.Graph)
 	}
@@ -48,10 +56,8 @@ func (f *folder) Digest() string { return digest(f.files) }
 func (f *folder) Release()       { f.files.Release() }
 
 func (f *folder) Close() error {
-	for _, w := range f.watched {
-		w.file.Close()
-	}
-	f.watched, f.codes = nil, nil
+	f.watched.close()
+	f.codes = nil
 	return f.files.Close()
 }
 
@@ -111,11 +117,11 @@ func (f *folder) commonestFormat() cpukernels.Format {
 	return best
 }
 
-func (f *folder) Format(name string) cpukernels.Format {
-	if tensor, ok := f.find(name); ok && f.codes[name] == nil {
+func (f *folder) Format(slice autotp.Slice) cpukernels.Format {
+	if tensor, ok := f.find(slice.Tensor); ok && f.codes[slice.Tensor] == nil {
 		return floatFormats[tensor.DType]
 	}
-	return f.configured.Format(name)
+	return f.configured.Format(slice)
 }
 
 func (f *folder) Floats(slice autotp.Slice) (checkpoint.Tensor, error) {

@@ -19,11 +19,11 @@ type replacement struct {
 }
 
 // Format is that of a tensor's latest update.
-func (l *Live) Format(tensor string) cpukernels.Format {
-	if newer, replaced := l.replaced[tensor]; replaced {
+func (l *Live) Format(slice autotp.Slice) cpukernels.Format {
+	if newer, replaced := l.replaced[slice.Tensor]; replaced {
 		return floatFormats[newer.DType]
 	}
-	return l.Source.Format(tensor)
+	return l.Source.Format(slice)
 }
 
 // Floats returns a tensor's latest update.

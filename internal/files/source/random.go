@@ -9,6 +9,7 @@ import (
 
 	"github.com/cleave/cleave/autotp"
 	"github.com/cleave/cleave/internal/files/checkpoint"
+	"github.com/cleave/cleave/internal/files/gguf"
 	"github.com/cleave/cleave/internal/files/quant"
 )
 
@@ -18,8 +19,11 @@ type random struct {
 	noise []byte
 }
 
-// Random reads only the config of the model in dir.
+// Random reads only the config of the model in dir. A GGUF file cannot be had without its weights, so it keeps them.
 func (p Part) Random(dir string) (Source, error) {
+	if gguf.IsFile(dir) {
+		return p.openGGUF(dir)
+	}
 	config, err := p.readConfig(dir, nil)
 	if err != nil {
 		return nil, err

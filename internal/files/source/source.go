@@ -12,12 +12,13 @@ import (
 // A Source is a model as it is stored. Its tensors have the names that the graph gives them.
 type Source interface {
 	Describe() *Description
-	// Format is that in which a tensor is stored.
-	Format(tensor string) cpukernels.Format
+	// Format is that in which a slice is stored.
+	Format(autotp.Slice) cpukernels.Format
 	// Floats returns the tensor that a slice is part of, with its outputs as the first dimension.
+	// Only the slice's rows are sure to be filled in.
 	Floats(autotp.Slice) (checkpoint.Tensor, error)
-	// Codes returns nil for a tensor of floats.
-	Codes(tensor string) Codes
+	// Codes returns nil for a slice of floats.
+	Codes(autotp.Slice) Codes
 
 	// Check returns an error if a tensor is missing or misshapen, or if the model's body holds one that
 	// the graph does not use: the config would then describe another model. It returns the names of

@@ -98,8 +98,8 @@ func TestCodesComeApartFromFloats(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, s := range []source.Source{open(t, dir), described} {
-		if s.Codes(layer) == nil || s.Format(layer) != cpukernels.Int4 || s.Describe().Bulk != cpukernels.Int4 || s.Codes(norm) != nil {
-			t.Errorf("%T has the layer in format %v", s, s.Format(layer))
+		if s.Codes(autotp.Slice{Tensor: layer}) == nil || s.Format(autotp.Slice{Tensor: layer}) != cpukernels.Int4 || s.Describe().Bulk != cpukernels.Int4 || s.Codes(autotp.Slice{Tensor: norm}) != nil {
+			t.Errorf("%T has the layer in format %v", s, s.Format(autotp.Slice{Tensor: layer}))
 		}
 	}
 }

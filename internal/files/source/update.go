@@ -94,7 +94,7 @@ func (u *Update) matchTensors() error {
 		switch {
 		case !ok && (model.isUnused(name) || inBase && !model.Quantized):
 			continue
-		case !ok && inBase, u.View.Codes(weight.Tensor) != nil:
+		case !ok && inBase, u.View.Codes(weight.Slice) != nil:
 			return fmt.Errorf("%s: tensor %.200s: %w: of a checkpoint that came quantized, only the floats can be replaced", tensor.File, name, models.ErrUnsupported)
 		case !ok:
 			return fmt.Errorf("%s: tensor %.200s has no place in the model", tensor.File, name)

@@ -9,28 +9,48 @@ type watchedFile struct {
 	before os.FileInfo
 }
 
-func (f *folder) watchFiles() (err error) {
-	f.watched = map[string]*watchedFile{}
+// watchedFiles are by path.
+type watchedFiles map[string]*watchedFile
+
+func (all watchedFiles) add(path string) (err error) {
+	if all[path] != nil {
+		return nil
+	}
+	w := &watchedFile{}
+	if w.file, err = os.Open(path); err != nil {
+		return err
+	}
+	all[path] = w
+	w.before, err = w.file.Stat()
+	return err
+}
+
+// changed returns the first of some files that has been written to.
+func (all watchedFiles) changed(paths ...string) (string, bool) {
+	for _, path := range paths {
+		w := all[path]
+		if now, err := w.file.Stat(); err != nil || now.Size() != w.before.Size() || !now.ModTime().Equal(w.before.ModTime()) {
+			return path, true
+		}
+	}
+	return "", false
+}
+
+func (all watchedFiles) close() {
+	for _, w := range all {
+		w.file.Close()
+	}
+	clear(all)
+}
+
+func (f *folder) watchFiles() error {
 	for _, name := range f.files.Names() {
 		tensor, _ := f.files.Tensor(name)
-		if f.watched[tensor.File] != nil {
-			continue
-		}
-		w := &watchedFile{}
-		if w.file, err = os.Open(tensor.File); err != nil {
-			return err
-		}
-		f.watched[tensor.File] = w
-		if w.before, err = w.file.Stat(); err != nil {
+		if err := f.watched.add(tensor.File); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-func (w *watchedFile) changed() bool {
-	now, err := w.file.Stat()
-	return err != nil || now.Size() != w.before.Size() || !now.ModTime().Equal(w.before.ModTime())
 }
 
 func (f *folder) Overwritten(name string) (string, bool) {
@@ -38,10 +58,10 @@ func (f *folder) Overwritten(name string) (string, bool) {
 	if codes := f.codes[name]; codes != nil {
 		names = codes.Tensors
 	}
+	var paths []string
 	for _, name := range names {
-		if tensor, _ := f.find(name); f.watched[tensor.File].changed() {
-			return tensor.File, true
-		}
+		tensor, _ := f.find(name)
+		paths = append(paths, tensor.File)
 	}
-	return "", false
+	return f.watched.changed(paths...)
 }

@@ -29,7 +29,7 @@ func (m *Model) Stackable(role Role, a, b autotp.Slice) bool {
 // slice touches are expanded.
 func (m *Model) window(slice autotp.Slice) autotp.Range {
 	const mostGroup = 128
-	if m.Source.Codes(slice.Tensor) == nil {
+	if m.Source.Codes(slice) == nil {
 		return autotp.Range{To: slice.Width}
 	}
 	return quant.Window(slice.Columns, mostGroup, slice.Width)
@@ -75,7 +75,7 @@ func (m *Model) addSources(w *cpukernels.Weights, role Role, part autotp.Slice) 
 		w.Sources, w.Columns, w.Order = append(w.Sources, codes.Sources...), codes.Columns, codes.Order
 		return err
 	}
-	if stored := m.Source.Codes(part.Tensor); stored != nil {
+	if stored := m.Source.Codes(part); stored != nil {
 		floats, err := stored.Floats(part, m.window(part))
 		w.Sources = append(w.Sources, floats)
 		return err

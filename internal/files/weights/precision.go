@@ -3,6 +3,7 @@ package weights
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/cleave/cleave/autotp"
@@ -26,6 +27,9 @@ var formats = map[string]cpukernels.Format{
 
 // storedOnly names the formats that a model has only by coming in them.
 var storedOnly = map[cpukernels.Format]string{cpukernels.FP8: "fp8", cpukernels.FP4: "mxfp4"}
+
+// nested formats stay as they are under int8, which would only be larger, and int4, which would only be worse.
+var nested = []cpukernels.Format{cpukernels.Nested4, cpukernels.Nested5, cpukernels.Nested6, cpukernels.Table4}
 
 // spellings are the names that PyTorch and DeepSpeed use.
 var spellings = map[string]string{
@@ -64,7 +68,7 @@ func (p Precision) WithCache(dtype string) (Precision, error) {
 func (p Precision) format(role Role, stored cpukernels.Format) (cpukernels.Format, int) {
 	format, chosen := formats[p.DType]
 	switch quantized := format == cpukernels.Int8 || format == cpukernels.Int4; {
-	case !chosen || quantized && (role == Small || role == Folded):
+	case !chosen || quantized && (role == Small || role == Folded || slices.Contains(nested, stored)):
 		return stored, 0
 	case format == cpukernels.Int4 && role != Layer:
 		return cpukernels.Int8, int8Group
@@ -87,7 +91,7 @@ func (m *Model) DType() string {
 			return name
 		}
 	}
-	return storedOnly[m.Format()]
+	return cmp.Or(storedOnly[m.Format()], m.BulkName)
 }
 
 // CacheFormat is that of the KV cache.
@@ -111,11 +115,11 @@ type holding struct {
 
 func (m *Model) holding(role Role, slice autotp.Slice) (h holding) {
 	// Updates must not change which slices stack. A Small or Folded matrix stacks with none, so it follows them.
-	stored, codes := m.Source.Source.Format(slice.Tensor), m.Source.Codes(slice.Tensor)
+	stored, codes := m.Source.Source.Format(slice), m.Source.Codes(slice)
 	if role == Folded && codes != nil {
 		stored, codes = cpukernels.BF16, nil
 	} else if role == Small || role == Folded {
-		stored = m.Source.Format(slice.Tensor)
+		stored = m.Source.Format(slice)
 	}
 	h.format, h.group = m.precision.format(role, stored)
 	asked, chosen := formats[m.precision.DType]

@@ -5,10 +5,13 @@ import "C"
 
 import (
 	"cmp"
+	"fmt"
 	"math/bits"
+	"slices"
 
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/run/backend"
+	"github.com/cleave/cleave/models"
 )
 
 // variants end the names of the kernels that read each format.
@@ -73,6 +76,9 @@ func (d *device) Pack(layouts []cpukernels.Layout, read func(int) (cpukernels.We
 		}
 	}()
 	s := &slab{}
+	if slices.ContainsFunc(layouts, func(layout cpukernels.Layout) bool { return variants[layout.Format] == "" }) {
+		return nil, fmt.Errorf("of GGUF's quantized types, Q4_1, Q5_0, Q5_1, Q2_K to Q6_K, IQ4_NL and IQ4_XS are %w on cuda; --dtype bf16 expands them", models.ErrUnsupported)
+	}
 	for i, layout := range layouts {
 		if s.used == s.size {
 			if s, err = d.newSlab(layouts[i:]); err != nil {

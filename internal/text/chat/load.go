@@ -14,8 +14,13 @@ import (
 // File holds a model's template, and wins over the one in tokenizer_config.json.
 const File = "chat_template.jinja"
 
+// GGUFKey holds the template in such a file.
+const GGUFKey = "tokenizer.chat_template"
+
 // ErrNoTemplate marks a model that came without a template.
 var ErrNoTemplate = errors.New("the model has no chat template")
+
+var errGiveOne = fmt.Errorf("%w; give one with --chat-template", ErrNoTemplate)
 
 // Load reads the template of the tokenizer in dir or, if override is set, that file. It may use the
 // tokens by their names, such as bos_token.
@@ -38,6 +43,24 @@ func Load(dir, override string, tokens map[string]string) (*Template, error) {
 	if err != nil {
 		return nil, err
 	}
+	return compileFrom(path, source, tokens)
+}
+
+// LoadEmbedded is Load for a template that lies within the file at a path. It is "" if there is none.
+func LoadEmbedded(path, source, override string, tokens map[string]string) (*Template, error) {
+	if override != "" {
+		data, err := textfile.ReadUTF8(override, maxTemplateBytes)
+		if err != nil {
+			return nil, err
+		}
+		path, source = override, string(data)
+	} else if source == "" {
+		return nil, errGiveOne
+	}
+	return compileFrom(path, source, tokens)
+}
+
+func compileFrom(path, source string, tokens map[string]string) (*Template, error) {
 	template, err := compile(source, tokens)
 	if err != nil {
 		return nil, fmt.Errorf("%s: chat template: %w", path, err)
@@ -58,7 +81,7 @@ func defaultTemplate(path string, value json.RawMessage) (string, error) {
 		}
 	}
 	if source == "" {
-		return "", fmt.Errorf("%w; give one with --chat-template", ErrNoTemplate)
+		return "", errGiveOne
 	}
 	return source, nil
 }

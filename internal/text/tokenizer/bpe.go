@@ -63,6 +63,9 @@ func newBPE(s *modelSpec) (*bpe, error) {
 			return nil, fmt.Errorf("the merge of %.80q and %.80q needs a token that the vocabulary lacks",
 				pair.left, pair.right)
 		}
+		if s.ranks != nil {
+			rank = int(s.ranks[rank])
+		}
 		m.merges[[2]int32{left, right}] = merge{int32(rank), id}
 	}
 	return m, nil

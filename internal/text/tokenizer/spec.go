@@ -22,6 +22,8 @@ type modelSpec struct {
 	modelOptions
 	Vocab  map[string]int32 `json:"vocab"`
 	Merges []mergePair      `json:"merges"`
+	// ranks, if set, has one for each merge, in place of its index.
+	ranks []int32
 }
 
 type modelOptions struct {

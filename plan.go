@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"github.com/cleave/cleave/autotp"
+	"github.com/cleave/cleave/internal/files/source"
+	"github.com/cleave/cleave/internal/files/weights"
 	"github.com/cleave/cleave/internal/job/rank"
 	"github.com/cleave/cleave/internal/run/code"
 )
@@ -70,6 +72,13 @@ func PlanModel(ctx context.Context, model string, options Options) (Plan, error)
 		return Plan{}, err
 	}
 	defer described.Close()
+	if precision.DType == "int4" && !described.Quantized && !options.RandomWeights {
+		// Which layers keep 8 bits depends on the weights, so they are looked at if they are here.
+		if stored, err := weights.Open(source.Model.Open, repo.Path(), precision); err == nil {
+			defer stored.Close()
+			described = stored
+		}
+	}
 	launched, _ := rank.Launched() // a plan can be shown where a job could not start
 	places, err := rank.Preview(cmp.Or(options.Ranks, launched.Size), options.Threads, options.Device)
 	if err != nil {

@@ -7,22 +7,40 @@ import (
 
 	"github.com/cleave/cleave/cpukernels"
 	"github.com/cleave/cleave/internal/files"
+	"github.com/cleave/cleave/internal/files/export"
+	"github.com/cleave/cleave/internal/files/weights"
 	"github.com/cleave/cleave/internal/job/rank"
+	"github.com/cleave/cleave/internal/run/calibrate"
 )
 
 // Quantize writes a model and its tokenizer to dir as a compressed-tensors checkpoint, which
 // transformers loads too. Options.DType is "int8" or, by default, "int4". The folder has to be
 // missing or empty, and stays so unless the whole checkpoint is written.
 func Quantize(ctx context.Context, model, dir string, options Options) error {
+	return quantize(ctx, files.Quantization{Model: model, To: dir}, options)
+}
+
+// QuantizeCalibrated is Quantize with codes that keep each layer's results close on a text. That takes minutes,
+// and loses much less. The text should have thousands of tokens, of which the first 16,384 are used.
+func QuantizeCalibrated(ctx context.Context, model, dir, text string, options Options) error {
+	start := func(model *weights.Model, pool *cpukernels.Pool, texts [][]int) (export.Calibration, error) {
+		return calibrate.Start(model, pool, texts)
+	}
+	return quantize(ctx, files.Quantization{Model: model, To: dir, Text: text, Calibrate: start}, options)
+}
+
+func quantize(ctx context.Context, q files.Quantization, options Options) error {
 	precision, err := options.check()
 	if err != nil {
 		return err
 	}
 	switch {
-	case dir == "":
+	case q.To == "":
 		return fmt.Errorf("%w: the output folder has no name", ErrInvalidOption)
 	case options.RandomWeights:
 		return fmt.Errorf("%w: random weights cannot be written", ErrInvalidOption)
+	case precision.ByteCache:
+		return fmt.Errorf("%w: a checkpoint does not hold the KV cache's dtype; choose it when running the model", ErrInvalidOption)
 	case precision.DType == "auto":
 		precision.DType = "int4"
 	case precision.DType != "int8" && precision.DType != "int4":
@@ -32,8 +50,7 @@ func Quantize(ctx context.Context, model, dir string, options Options) error {
 	if err != nil {
 		return err
 	}
-	return files.Quantization{
-		Model: cmp.Or(model, DefaultModel), Tokenizer: options.Tokenizer, To: dir, Precision: precision, Progress: options.progress,
-		Pool: cpukernels.Options{Kernels: options.Kernels, Threads: places[0].Threads, Warn: options.warn},
-	}.Write(ctx)
+	q.Model, q.Tokenizer, q.Precision, q.Progress = cmp.Or(q.Model, DefaultModel), options.Tokenizer, precision, options.progress
+	q.Pool = cpukernels.Options{Kernels: options.Kernels, Threads: places[0].Threads, Warn: options.warn}
+	return q.Write(ctx)
 }

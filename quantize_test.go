@@ -13,6 +13,7 @@ import (
 	"github.com/cleave/cleave"
 	"github.com/cleave/cleave/internal/files/checkpoint"
 	"github.com/cleave/cleave/internal/testkit/testmodel"
+	"github.com/cleave/cleave/internal/testkit/testweights"
 )
 
 func scoreOnce(t *testing.T, dir string, options cleave.Options, ids []int) []float32 {
@@ -167,5 +168,25 @@ func TestQuantizeWarnsOfExpertsThatOnlyCleaveReads(t *testing.T) {
 		if err := cleave.Quantize(t.Context(), recentDir+name, filepath.Join(t.TempDir(), "out"), options); err != nil || warned != want {
 			t.Errorf("%s: warned is %v, with the error %v", name, warned, err)
 		}
+	}
+}
+
+func TestALayerOfHugeActivationsKeepsIts8BitsInTheCheckpoint(t *testing.T) {
+	const hidden, inner, channel = 64, 32, 7
+	config := map[string]any{"model_type": "llama", "hidden_size": hidden, "intermediate_size": inner, "num_attention_heads": 4, "vocab_size": 50, "num_hidden_layers": 4}
+	from, to := testweights.Model(t, config, func(tensors map[string]testweights.Tensor) {
+		tensors["model.norm.weight"].Values[channel] = 0
+		tensors["model.layers.0.input_layernorm.weight"].Values[channel] = 0
+		tensors["model.layers.1.mlp.down_proj.weight"].Values[channel*inner] = 100
+	}), t.TempDir()
+	if err := cleave.Quantize(t.Context(), from, to, cleave.Options{}); err != nil {
+		t.Fatal(err)
+	}
+	if written, _ := os.ReadFile(filepath.Join(to, "config.json")); !strings.Contains(string(written), `"model.layers.1.mlp.down_proj"`) {
+		t.Errorf("the layer has no group of its own in %s", written)
+	}
+	ids := []int{3, 1, 4, 1, 5, 9, 2, 6}
+	if !slices.Equal(scoreOnce(t, to, cleave.Options{Ranks: 2}, ids), scoreOnce(t, from, cleave.Options{DType: "int4", Ranks: 2}, ids)) {
+		t.Error("the checkpoint has other bits than quantizing while loading")
 	}
 }

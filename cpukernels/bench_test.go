@@ -15,15 +15,24 @@ func BenchmarkMatMul(b *testing.B) {
 	const outputs, inputs, copies = 5632, 2048, 16
 	random := rand.New(rand.NewPCG(1, 1))
 	source := normalRows(b, random, outputs, inputs)
+	all := map[string]ck.Weights{"bf16-plain": whole(source, ck.BF16, 0)}
+	for name, format := range formats {
+		all[name] = whole(source, format, map[string]int{"int8": 128, "int4": 64}[name])
+	}
+	for i, name := range []string{"q4_k", "q2_k", "q5_0", "q6_k", "iq4_xs"} {
+		layout := nestedLayouts[i]
+		layout.Outputs, layout.Inputs = outputs, inputs
+		all[name], _ = nested(random, layout, func() int { return random.IntN(16) })
+	}
 	for _, set := range ck.Supported() {
-		for _, name := range append(slices.Sorted(maps.Keys(formats)), "bf16-plain") {
+		for _, name := range slices.Sorted(maps.Keys(all)) {
 			b.Run(set+"/"+name, func(b *testing.B) {
 				pool, err := ck.New(ck.Options{Kernels: set})
 				if err != nil {
 					b.Fatal(err)
 				}
 				defer pool.Close()
-				w := whole(source, formats[name[:4]], map[string]int{"int8": 128, "int4": 64}[name])
+				w := all[name]
 				w.Plain = name == "bf16-plain"
 				var matrices []*ck.Matrix
 				for range copies {

@@ -42,6 +42,10 @@ INLINE vi multiply_low_halves(vi a, vu b) { return (vi)_mm256_madd_epi16((__m256
 INLINE vu look_up(vu table, vu places) { return (vu)_mm256_shuffle_epi8((__m256i)table, (__m256i)places); }
 INLINE vu fp4_levels(vu codes) { return look_up(fp4_table(), codes); }
 
+// Extends the sign of the low byte of each 16 bits, in one instruction.
+#define LOW_BYTES
+INLINE vu low_bytes(vu halves) { return (vu)_mm256_maddubs_epi16(_mm256_set1_epi16(1), (__m256i)halves); }
+
 INLINE void load_fp8(vf pair[2], const char *p) {
 	const __m256i halves = (__m256i)((vu)_mm256_cvtepi8_epi16((__m128i)load_half(p)) << FP8_SHIFT & FP8_MASK);
 	pair[0] = _mm256_cvtph_ps(low_half(halves));

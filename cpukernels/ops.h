@@ -43,12 +43,22 @@ typedef struct {
 	const int8_t *scale_factors, *offset_factors;
 } ck_source;
 
+// As in feedback.go. Each thread has two panels of floats with so many inputs.
+typedef struct {
+	int inputs;
+	const int32_t *order;
+	const float *factor;
+	size_t stride;
+	float *panels;
+} ck_feedback;
+
 typedef struct {
 	int columns, first_column; // of the sources
 	int group, symmetric;
 	int finite; // floats too have to be; weights to quantize always do
 	const float *importance; // NULL, or one a column
 	uint32_t patch_capacity;
+	ck_feedback feedback; // unless it has no inputs
 } ck_packing;
 
 typedef struct {
@@ -73,6 +83,12 @@ static inline void ck_bf12_block(ck_tile *t, const ck_matrix *m, int panel, int 
 	t->w = m->rungs + panel * m->panel_bytes + (size_t)first * ck_rung_bytes(CK_BF12);
 	t->ahead = t->w + CK_STREAM_AHEAD;
 }
+
+// feedback.c
+
+// Chooses the grid of the group whose turn comes after so many inputs, and replaces its columns of a panel of floats
+// by their codes. The errors so far lie in a second panel after it.
+void ck_quantize_with_feedback(const ck_kernels *, const ck_packing *, int bits, int first, float *panel, float *scales, float *zeros, char *scratch);
 
 // unpack.c
 

@@ -222,6 +222,24 @@ static void pack_codes(packing *p, int panel, workspace *ws, char *to) {
 	}
 }
 
+// The products of the feedback take over the workspace, once the columns are loaded.
+static void pack_with_feedback(packing *p, int panel, const ck_thread *self, char *to) {
+	const ck_matrix *m = p->m;
+	const ck_feedback *f = &p->how.feedback;
+	workspace *ws = (workspace *)self->scratch;
+	float *columns = f->panels + (size_t)self->index * 2 * f->inputs * CK_PANEL, scales[CK_PANEL], zeros[CK_PANEL];
+	for (int at = 0; at < f->inputs; at += CHUNK) {
+		load_columns(p, ws, at, ck_min(CHUNK, m->inputs - at));
+		if (!finite_columns(p, ws, panel)) return;
+		memcpy(columns + at * CK_PANEL, ws->columns, ck_min(CHUNK, f->inputs - at) * sizeof ws->columns[0]);
+	}
+	for (int first = 0; first < f->inputs; first += p->how.group) {
+		ck_quantize_with_feedback(p->k, &p->how, ck_code_bits(m->format), first, columns, scales, zeros, self->scratch);
+		store_grid(ck_grids_of(m, panel) + f->order[first] / p->how.group * ck_grid_bytes(m->format), m->format, scales, zeros);
+	}
+	p->k->encode_codes(to, columns, m->packed_inputs, ck_code_bits(m->format));
+}
+
 static void panel_task(const void *job, int panel, const ck_thread *self) {
 	char *scratch = self->scratch;
 	packing *p = (packing *)job;
@@ -229,6 +247,7 @@ static void panel_task(const void *job, int panel, const ck_thread *self) {
 	char *to = p->m->rungs + panel * p->m->panel_bytes;
 	find_sources(p, panel, ws);
 	if (p->m->format == CK_BF12) pack_bf12(p, panel, ws, to);
+	else if (p->how.feedback.inputs) pack_with_feedback(p, panel, self, to);
 	else if (p->m->grids) pack_codes(p, panel, ws, to);
 	else pack_floats(p, panel, ws, to);
 }

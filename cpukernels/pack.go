@@ -41,6 +41,8 @@ type Weights struct {
 	// Importance is empty or says, for each column, how much its squared error counts when quantizing.
 	// An ordinary column has 1.
 	Importance []float32
+	// Feedback, if set, takes the place of Importance.
+	Feedback *Feedback
 	// Outliers says that a few channels of the activations may dwarf the rest. Quantized products
 	// then give the blocks that hold them 16 bits in place of 8.
 	Outliers bool
@@ -120,6 +122,9 @@ func (p *Pool) Pack(arena *Arena, w Weights) (*Matrix, error) {
 	if len(w.Importance) > 0 {
 		how.importance = floats(w.Importance[:w.Columns])
 		pinner.Pin(how.importance)
+	}
+	if w.Feedback != nil {
+		how.feedback = w.Feedback.pin(&pinner, &w, p.Threads())
 	}
 	if w.Format == BF16 && !w.Plain && p.packBF12(arena, m, &sources[0], how) {
 		return m, nil

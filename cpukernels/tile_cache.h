@@ -13,7 +13,10 @@ enum { CACHE_PASSES = 2 };
 INLINE vu codes_for_word(vu rung, int word) { return (void)word, rung; }
 #else
 enum { CACHE_PASSES = 1 };
-INLINE vu codes_for_word(vu rung, int word) { return (vu)((vshort)((vushort)rung << (word ? 0 : 8)) >> 8); }
+#ifndef LOW_BYTES
+INLINE vu low_bytes(vu halves) { return (vu)((vshort)((vushort)halves << 8) >> 8); }
+#endif
+INLINE vu codes_for_word(vu rung, int word) { return word ? (vu)((vshort)rung >> 8) : low_bytes(rung); }
 
 // Stores the low halves of the lanes.
 INLINE void store_inputs(char *to, vi inputs) { store_half(to, narrow_to_halves((vu)inputs & 0xffff)); }

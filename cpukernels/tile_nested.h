@@ -72,7 +72,7 @@ INLINE void fetch_strip(const char *w, int format, int block_bytes) {
 
 INLINE void nested_tile(const ck_tile *t, int format, int block, int alone, int width) {
 	const int quads = block / 4, vectors = ck_min(ck_min(MOST_HELD, HELD_QUADS / quads), width / LANES), rows = alone ? 1 : t->rows;
-	const int at_once = NARROW_DOT4 || alone ? 1 : ck_min(MOST_AT_ONCE, HELD_QUADS / 2 / vectors);
+	const int at_once = alone ? 1 : NARROW_DOT4 ? 2 / vectors : ck_min(MOST_AT_ONCE, HELD_QUADS / 2 / vectors);
 	const int block_bytes = block / ck_rung_inputs(format) * ck_rung_bytes(format), factor_bytes = ck_grid_bytes(format) / 2;
 	const int end = t->first_block + t->rungs * ck_rung_inputs(format) / block, past_caches = fetches_past_caches(t, alone);
 	const size_t x_stride = t->x_stride;

@@ -73,12 +73,18 @@ INLINE vf refit(grid *g, const float *columns, const float *importance, int inpu
 	return (g->scale / unit) * (dot / unit);
 }
 
-// Tries grids that clip more or less of the range, and keeps the one with the least squared error.
+// An input of so many times the usual importance is worth a grid that passes through its weight.
+enum { FAR_MORE = 16 };
+
+// Tries grids that clip more or less of the range, and keeps the one with the least squared error. Those that are much
+// too fine or too coarse can only win for the sake of one input.
 INLINE grid search_clipping(grid full, vf middle, const float *columns, const float *importance, int inputs, float top, int symmetric) {
-	static const float shrinks[] = {1.04f, 1.0f, 0.965f, 0.93f, 0.895f, 0.86f, 0.82f};
+	static const float shrinks[] = {1.04f, 1.0f, 0.965f, 0.93f, 0.895f, 0.86f, 0.82f, 0.75f, 0.68f, 0.6f, 0.52f, 1.12f, 1.22f, 1.35f, 1.5f};
+	size_t count = 7;
+	for (int k = 0; k < inputs; k++) count = importance[k] >= 4 * FAR_MORE ? sizeof shrinks / sizeof *shrinks : count;
 	grid best = full;
 	vf best_kept = {0};
-	for (size_t i = 0; i < sizeof shrinks / sizeof *shrinks; i++) {
+	for (size_t i = 0; i < count; i++) {
 		for (int side = 0; side < (symmetric ? 1 : 2); side++) {
 			grid g = {full.scale * shrinks[i], full.zero};
 			if (!symmetric) g.zero = between(nearest(top / 2 - middle / g.scale + (side - 0.5f)), splat(0), splat(top));
@@ -94,7 +100,7 @@ INLINE grid search_clipping(grid full, vf middle, const float *columns, const fl
 // With 256 levels clipping gains nothing, but a slightly coarser grid may pass right through the
 // weights of the few inputs that matter far more than the rest.
 INLINE vf search_alignment(vf finest, const float *columns, const float *importance, int inputs) {
-	enum { CANDIDATES = 24, FAR_MORE = 16 };
+	enum { CANDIDATES = 24 };
 	int notable[CK_MAX_GROUP], count = 0;
 	float rest = 0;
 	for (int k = 0; k < inputs; k++) {

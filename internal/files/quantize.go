@@ -26,6 +26,9 @@ type Quantization struct {
 	Precision            weights.Precision
 	Pool                 cpukernels.Options
 	Progress             func(task string, done, total int64)
+	// Calibrate, if set, is given the Text as sequences of ids.
+	Text      string
+	Calibrate func(*weights.Model, *cpukernels.Pool, [][]int) (export.Calibration, error)
 }
 
 // Write downloads the model and quantizes it.
@@ -51,6 +54,13 @@ func (q Quantization) Write(ctx context.Context) error {
 	}
 	if job.Files, err = repo.fetchCompanions(ctx, q.Tokenizer); err != nil {
 		return err
+	}
+	if q.Calibrate != nil {
+		windows, err := q.calibrationWindows(ctx, repo, described.Graph)
+		if err != nil {
+			return err
+		}
+		job.Calibrate = func(model *weights.Model) (export.Calibration, error) { return q.Calibrate(model, job.Pool, windows) }
 	}
 	if err := repo.FetchWeights(ctx, source.Model); err != nil {
 		return err

@@ -19,17 +19,18 @@ import (
 	"github.com/cleave/cleave/models/graph"
 )
 
-// A Job is one checkpoint to write. All its fields but Files are required.
+// A Job is one checkpoint to write. All its fields but Files and Calibrate are required.
 type Job struct {
 	// From is the model's folder or GGUF file, and To a folder that is missing or empty.
 	From, To string
 	// Precision is int8 or int4.
 	Precision weights.Precision
 	// Files has, by name, the content of each further file.
-	Files    map[string][]byte
-	Pool     *cpukernels.Pool
-	Progress func(done, total int64)
-	Warn     func(message string)
+	Files     map[string][]byte
+	Pool      *cpukernels.Pool
+	Progress  func(done, total int64)
+	Warn      func(message string)
+	Calibrate func(*weights.Model) (Calibration, error)
 }
 
 // Run writes the checkpoint, one matrix at a time. Nothing appears in To unless all of it does.

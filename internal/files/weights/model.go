@@ -13,8 +13,10 @@ type Model struct {
 	*source.Description
 	Source    *source.Live
 	precision Precision
-	// norms has the vectors of the norm that feeds a matrix, by the matrix's name.
-	norms map[string][]graph.Tensor
+	// asWritten marks a model that cleave quantized, held at that precision. All its codes are then kept.
+	asWritten      bool
+	feeds          map[string]*feed
+	lastImportance knownImportance
 	// roles has those that are not Layer.
 	roles map[*graph.Node]Role
 }
@@ -26,7 +28,7 @@ func Open(open func(path string) (source.Source, error), path string, precision 
 	if err != nil {
 		return nil, err
 	}
-	d := stored.Describe()
+	d, asWritten := stored.Describe(), false
 	if recipe := d.Recipe; recipe != nil && (precision.DType == "auto" || precision.DType == recipe.DType) {
 		written, err := NewPrecision(recipe.DType, recipe.GroupSize, recipe.Symmetric)
 		if err != nil {
@@ -34,15 +36,19 @@ func Open(open func(path string) (source.Source, error), path string, precision 
 			return nil, fmt.Errorf("%s: quantization_config.cleave: %w", d.ConfigPath, err)
 		}
 		written.ByteCache = precision.ByteCache
-		precision = written
+		precision, asWritten = written, true
 	}
-	return &Model{d, &source.Live{Source: stored}, precision, normsFeeding(d.Graph), roles(d.Graph, precision)}, nil
+	m := &Model{Description: d, Source: &source.Live{Source: stored}, precision: precision, asWritten: asWritten, feeds: feeds(d.Graph), roles: roles(d.Graph, precision)}
+	if precision.DType == "int4" && d.Stored != nil {
+		m.protectMassive()
+	}
+	return m, nil
 }
 
 // After returns the model as it will be once an update is committed.
 func (m *Model) After(update *source.Update) *Model {
 	view := *m
-	view.Source = update.View
+	view.Source, view.lastImportance = update.View, knownImportance{}
 	return &view
 }
 

@@ -123,7 +123,7 @@ func (m *Model) holding(role Role, slice autotp.Slice) (h holding) {
 	}
 	h.format, h.group = m.precision.format(role, stored)
 	asked, chosen := formats[m.precision.DType]
-	switch kept := codes != nil && (h.format == stored || chosen && asked == stored); {
+	switch kept := codes != nil && (h.format == stored || chosen && asked == stored || m.asWritten); {
 	case kept && codes.Rescaled(): // 4 bits cannot hold the columns once their factors are folded in
 		return holding{format: cpukernels.Int8, group: int8Group}
 	case kept:

@@ -13,8 +13,8 @@ type Role int
 const (
 	// Layer is the bulk of the weights.
 	Layer Role = iota
-	// Vocabulary is the embedding and the head, and Sensitive the layers that cheapValueLayers
-	// and gateLayers pick. Both keep 8 bits beside int4 layers.
+	// Vocabulary is the embedding and the head, and Sensitive the layers that cheapValueLayers,
+	// gateLayers and protectMassive pick. Both keep 8 bits beside int4 layers.
 	Vocabulary
 	Sensitive
 	// Small is a router or a table of positions, which is never quantized.
@@ -52,18 +52,17 @@ func roles(g *graph.Graph, precision Precision) map[*graph.Node]Role {
 	return roles
 }
 
-// cheapValueLayers returns the layers that give attention its values, if they are few enough that
-// 8 bits for them keep the layers within 4.5 bits a weight. In SmolLM2 they are 3% of the weights
-// and cause over a quarter of int4's loss. A layer that shares a tensor cannot be stored apart.
+// mostShare is the part of the layers' weights that can have 8 bits for an eighth of a bit more on average.
+const mostShare = 1.0 / 30
+
+// cheapValueLayers returns the layers that give attention its values, if they are within mostShare. In
+// SmolLM2 they are 3% of the weights and cause over a quarter of int4's loss. A layer that shares a
+// tensor cannot be stored apart.
 func cheapValueLayers(g *graph.Graph) []*graph.Node {
-	const mostShare = 1.0 / 30
 	var layers []*graph.Node
-	var inValues, inLayers float64
+	var inValues float64
 	for _, node := range g.Nodes {
 		declared := node.Declare()
-		if node.Axis != g.Logits().Axis {
-			inLayers += weightsPerToken(declared)
-		}
 		if declared.Values == nil {
 			continue
 		}
@@ -71,7 +70,7 @@ func cheapValueLayers(g *graph.Graph) []*graph.Node {
 			layers, inValues = append(layers, declared.Values), inValues+weightsPerToken(layer)
 		}
 	}
-	if inValues > mostShare*inLayers {
+	if inValues > mostShare*layerWeights(g) {
 		return nil
 	}
 	return layers
@@ -95,6 +94,16 @@ func gateLayers(g *graph.Graph) (layers []*graph.Node) {
 		weight := layer.Declare().Tensors[0]
 		return rows[weight.Name] < weight.Rows.Total
 	})
+}
+
+// layerWeights is weightsPerToken for all of a model but its head.
+func layerWeights(g *graph.Graph) (count float64) {
+	for _, node := range g.Nodes {
+		if node.Axis != g.Logits().Axis {
+			count += weightsPerToken(node.Declare())
+		}
+	}
+	return count
 }
 
 // weightsPerToken counts those that multiply a token's activations.

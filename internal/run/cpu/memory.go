@@ -39,6 +39,9 @@ type matrix struct {
 	memory []byte
 }
 
+// Packed returns what a matrix of this device is to the kernels.
+func Packed(m backend.Matrix) *cpukernels.Matrix { return m.(*matrix).Matrix }
+
 // Free returns the matrix's memory, also where others keep its slab alive.
 func (m *matrix) Free() {
 	if m.slab.matrices--; m.slab.matrices == 0 {

@@ -28,16 +28,22 @@ func (p *Program) pack(model *weights.Model, matrices []code.Matrix, finite bool
 			return w, p.Comm.Err()
 		}
 		done += layouts[i].Bytes()
-		if w, err = model.Weights(matrices[i].Matrix); err == nil {
-			w.Finite = finite
-			w.Bias, err = stackedBias(model, matrices[i])
-		}
+		w, err = withBias(model, matrices[i])
+		w.Finite = finite
 		return w, err
 	})
 	if err == nil {
 		progress(done)
 	}
 	return packed, err
+}
+
+func withBias(model *weights.Model, m code.Matrix) (cpukernels.Weights, error) {
+	w, err := model.Weights(m.Matrix)
+	if err == nil {
+		w.Bias, err = stackedBias(model, m)
+	}
+	return w, err
 }
 
 // stackedBias has zeros for the parts without a bias, and is nil if none has one.

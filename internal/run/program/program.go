@@ -104,13 +104,18 @@ func (p *Program) Run(step *backend.Step, work *backend.Work) (cpukernels.Rows, 
 	return logits.OnHost(), p.Device.Fetch(logits)
 }
 
-func (p *Program) compute(step *backend.Step, work *backend.Work) error {
-	e := p.running
-	for _, rotor := range e.Listing.Rotors {
-		angles := e.Rows(rotor.Angles, len(step.Tokens))
+// turnAll sets the angles of every rotary embedding for a step.
+func (p *Program) turnAll(step *backend.Step) {
+	for _, rotor := range p.running.Listing.Rotors {
+		angles := p.running.Rows(rotor.Angles, len(step.Tokens))
 		turn(angles.OnHost(), rotor.Rope, step.Runs)
 		p.Device.Send(angles)
 	}
+}
+
+func (p *Program) compute(step *backend.Step, work *backend.Work) error {
+	e := p.running
+	p.turnAll(step)
 	if len(step.Wanted) == len(step.Tokens) {
 		return p.runAll(e.whole, len(step.Tokens), work)
 	}

@@ -1,0 +1,49 @@
+package files
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/cleave/cleave/models/graph"
+)
+
+// The activations of all tokens are held at once, and attention's time grows with the square of a window.
+const (
+	leastCalibrationTokens = 16
+	mostCalibrationTokens  = 16384
+	calibrationWindow      = 512
+)
+
+// calibrationWindows cuts the start of the text into sequences, each of which begins as a prompt does.
+func (q Quantization) calibrationWindows(ctx context.Context, repo *Repository, g *graph.Graph) ([][]int, error) {
+	const mostBytesPerToken = 16
+	load, err := repo.FetchTokenizer(ctx, q.Tokenizer, "")
+	if err != nil {
+		return nil, err
+	}
+	codec, err := load()
+	if err != nil {
+		return nil, fmt.Errorf("calibration: %w", err)
+	}
+	text := q.Text[:min(len(q.Text), mostCalibrationTokens*mostBytesPerToken)]
+	ids, err := codec.Encode(text, false)
+	opening, openingErr := codec.Encode("", true)
+	switch vocabulary := g.Logits().Axis.Width(); {
+	case err != nil || openingErr != nil:
+		return nil, cmp.Or(err, openingErr)
+	case len(ids) < leastCalibrationTokens:
+		return nil, fmt.Errorf("the calibration text has %d tokens; it needs at least %d, and should have thousands", len(ids), leastCalibrationTokens)
+	case slices.Max(slices.Concat(ids, opening)) >= vocabulary:
+		return nil, fmt.Errorf("the calibration text has a token outside the model's vocabulary of %d", vocabulary)
+	case len(ids) > mostCalibrationTokens || len(text) < len(q.Text):
+		ids = ids[:min(len(ids), mostCalibrationTokens)]
+		q.Pool.Warn(fmt.Sprintf("calibrating on only the first %d tokens of the text", len(ids)))
+	}
+	var windows [][]int
+	for window := range slices.Chunk(ids, max(min(calibrationWindow, cmp.Or(g.Context, calibrationWindow))-len(opening), 1)) {
+		windows = append(windows, slices.Concat(opening, window))
+	}
+	return windows, nil
+}

@@ -76,6 +76,19 @@ INLINE vi dot4(vi sums, vu codes, vu x) {
 	return sums;
 }
 
+// With many rows, loading each quad of inputs limits the nested tile. So two quads of four outputs share a vector.
+#define PAIRED_QUADS
+INLINE vu load_two_quads(const char *x) { return (vu)_mm256_broadcastq_epi64(_mm_loadl_epi64((const __m128i *)x)); }
+
+INLINE void pair_quads(vu codes[2]) {
+	const __m256i first = (__m256i)codes[0], second = (__m256i)codes[1];
+	codes[0] = (vu)_mm256_unpacklo_epi32(first, second), codes[1] = (vu)_mm256_unpackhi_epi32(first, second);
+}
+
+INLINE vi unpair_dot4(vi low, vi high) {
+	return (vi)((vshort)_mm256_shuffle_ps((vf)low, (vf)high, 0x88) + (vshort)_mm256_shuffle_ps((vf)low, (vf)high, 0xdd));
+}
+
 // Two products of 255 and 127 would saturate, so centre the codes and move their signs to x.
 INLINE vi dot8(vi sums, vu codes, vu x) {
 	__m256i centred = (__m256i)(codes ^ 0x80808080);

@@ -15,6 +15,7 @@ enum { MOST_QUADS = 8, MOST_HELD = 2, MOST_AT_ONCE = 4, BLOCKS_AHEAD = 8 };
 typedef struct {
 	vu codes[MOST_HELD][MOST_QUADS];
 	vf scales[MOST_HELD], offsets[MOST_HELD];
+	int paired;
 } held_block;
 
 INLINE vu load_quad(const char *w, int format, int lane, int quad) {
@@ -39,9 +40,33 @@ INLINE int zero_left(int format) { return format == CK_TABLE4 ? CK_TABLE4_ZERO -
 // The quads whose dot4 fits 16 bits: twice their number, times 127 and the largest code, is below 2^15.
 INLINE int quads_of_run(int format) { return !NARROW_DOT4 || format == CK_NESTED4 ? MOST_QUADS : format == CK_NESTED5 ? 4 : 2; }
 
-INLINE void add_held(float *totals, const held_block *h, const char *x, const char *header, size_t x_stride, int format, int quads, int rows,
-                     int vectors) {
-	vi sums[MOST_AT_ONCE][MOST_HELD] = {{{0}}}, run[MOST_AT_ONCE][MOST_HELD] = {{{0}}};
+typedef vi held_sums[MOST_AT_ONCE][MOST_HELD];
+
+#ifdef PAIRED_QUADS
+INLINE int pairs_quads(int format, int quads, int alone) { return format == CK_NESTED4 && quads == MOST_QUADS && !alone; }
+
+INLINE void pair_held(held_block *h) {
+	UNROLLED for (int quad = 0; quad < MOST_QUADS; quad += 2) pair_quads(h->codes[0] + quad);
+}
+
+INLINE void multiply_paired(held_sums sums, const held_block *h, const char *x, size_t x_stride, int rows) {
+	vi halves[MOST_AT_ONCE][2];
+	UNROLLED for (int quad = 0; quad < MOST_QUADS; quad += 2) {
+		UNROLLED for (int r = 0; r < rows; r++) {
+			const vu input = load_two_quads(x + r * x_stride + 4 * quad);
+			UNROLLED for (int i = 0; i < 2; i++) halves[r][i] = quad ? dot4(halves[r][i], h->codes[0][quad + i], input) : first_dot4(h->codes[0][i], input);
+		}
+	}
+	UNROLLED for (int r = 0; r < rows; r++) sums[r][0] = widen_dot4(unpair_dot4(halves[r][0], halves[r][1]));
+}
+#else
+#define pairs_quads(format, quads, alone) 0
+#define pair_held(h) (void)0
+#define multiply_paired(sums, h, x, x_stride, rows) (void)0
+#endif
+
+INLINE void multiply_held(held_sums sums, const held_block *h, const char *x, size_t x_stride, int format, int quads, int rows, int vectors) {
+	held_sums run = {{{0}}};
 	UNROLLED for (int quad = 0; quad < quads; quad++) {
 		const int starts = quad % quads_of_run(format) == 0, ends = quad + 1 == quads || (quad + 1) % quads_of_run(format) == 0;
 		UNROLLED for (int r = 0; r < rows; r++) {
@@ -54,6 +79,13 @@ INLINE void add_held(float *totals, const held_block *h, const char *x, const ch
 			}
 		}
 	}
+}
+
+INLINE void add_held(float *totals, const held_block *h, const char *x, const char *header, size_t x_stride, int format, int quads, int rows,
+                     int vectors) {
+	held_sums sums = {{{0}}};
+	if (h->paired) multiply_paired(sums, h, x, x_stride, rows);
+	else multiply_held(sums, h, x, x_stride, format, quads, rows, vectors);
 	UNROLLED for (int r = 0; r < rows; r++, header += x_stride, totals += CK_PANEL) {
 		const vf x_scale = (vf)broadcast(header), minus_total = (vf)broadcast(header + offsetof(ck_block_header, minus_total));
 		UNROLLED for (int v = 0; v < vectors; v++) {
@@ -68,6 +100,12 @@ INLINE void fetch_strip(const char *w, int format, int block_bytes) {
 	UNROLLED for (int rung = 0; rung < block_bytes; rung += ck_rung_bytes(format)) {
 		UNROLLED for (int word = 0; word < ck_rung_words(ck_code_bits(format)); word++) __builtin_prefetch(w + rung + word * CK_LINE);
 	}
+}
+
+// The hardware does not follow so many rows. `input` is the place of the block in hand.
+INLINE void fetch_rows(const char *x, const char *header, size_t x_stride, int rows, unsigned input, int block) {
+	for (int r = 0; input % CK_LINE == 0 && r < rows; r++) __builtin_prefetch(x + r * x_stride + CK_LINE);
+	for (int r = 0; input / block % (CK_LINE / sizeof(ck_block_header)) == 1 && r < rows; r++) __builtin_prefetch(header + r * x_stride + CK_LINE);
 }
 
 INLINE void nested_tile(const ck_tile *t, int format, int block, int alone, int width) {
@@ -86,6 +124,7 @@ INLINE void nested_tile(const ck_tile *t, int format, int block, int alone, int 
 		__builtin_prefetch(grid + 4 * factor_bytes + b * CK_LINE % (2u * factor_bytes));
 		if (width == CK_PANEL) ahead = fetch_ahead(ahead, t->ahead_stride, block_bytes, past_caches);
 		else fetch_strip(w + 2 * BLOCKS_AHEAD * block_bytes, format, block_bytes);
+		if (!alone) fetch_rows(x, header, x_stride, rows, b * block, block);
 		_Pragma("GCC unroll 1") for (int lane = 0; lane < width; lane += vectors * LANES) {
 			held_block h;
 			UNROLLED for (int v = 0; v < vectors; v++) {
@@ -94,6 +133,7 @@ INLINE void nested_tile(const ck_tile *t, int format, int block, int alone, int 
 				h.scales[v] = load_nested(grid, factors, at);
 				h.offsets[v] = ck_has_offsets(format) ? load_nested(grid + 2 * CK_PANEL, factors + CK_PANEL, at) : h.scales[v] * (float)zero_left(format);
 			}
+			if ((h.paired = pairs_quads(format, quads, alone))) pair_held(&h);
 			int r = 0;
 			_Pragma("GCC unroll 1") for (; r + at_once <= rows; r += at_once) {
 				add_held(totals + r * CK_PANEL + lane, &h, x + r * x_stride, header + r * x_stride, x_stride, format, quads, at_once, vectors);

@@ -75,6 +75,8 @@ INLINE void multiply_held(held_sums sums, const held_block *h, const char *x, si
 				const vu codes = h->codes[v][quad];
 				if (format == CK_TABLE4) sums[r][v] = dot8(sums[r][v], codes, input);
 				else run[r][v] = starts ? first_dot4(codes, input) : dot4(run[r][v], codes, input);
+				if (format == CK_TABLE4) IN_REGISTER(sums[r][v]);
+				else IN_REGISTER(run[r][v]);
 				if (format != CK_TABLE4 && ends) sums[r][v] += widen_dot4(run[r][v]);
 			}
 		}
@@ -109,8 +111,9 @@ INLINE void fetch_rows(const char *x, const char *header, size_t x_stride, int r
 }
 
 INLINE void nested_tile(const ck_tile *t, int format, int block, int alone, int width) {
-	const int quads = block / 4, vectors = ck_min(ck_min(MOST_HELD, HELD_QUADS / quads), width / LANES), rows = alone ? 1 : t->rows;
-	const int at_once = alone ? 1 : NARROW_DOT4 ? 2 / vectors : ck_min(MOST_AT_ONCE, HELD_QUADS / 2 / vectors);
+	const int held_quads = format == CK_NESTED5 || format == CK_TABLE4 ? MOST_QUADS : HELD_QUADS; // their decoding takes registers
+	const int quads = block / 4, vectors = alone ? 1 : ck_min(MOST_HELD, held_quads / quads), rows = alone ? 1 : t->rows;
+	const int at_once = alone ? 1 : (NARROW_DOT4 || LANES == 4 ? 2 : MOST_AT_ONCE) / vectors;
 	const int block_bytes = block / ck_rung_inputs(format) * ck_rung_bytes(format), factor_bytes = ck_grid_bytes(format) / 2;
 	const int end = t->first_block + t->rungs * ck_rung_inputs(format) / block, past_caches = fetches_past_caches(t, alone);
 	const size_t x_stride = t->x_stride;

@@ -25,7 +25,7 @@ var kernelNames = []string{"auto", "portable", "avx2", "avxvnni", "avx512", "avx
 // addSource adds the flags that say where files come from.
 func (f *modelFlags) addSource(command *cobra.Command) {
 	flags := command.Flags()
-	flags.StringVarP(&f.name, "model", "m", cleave.DefaultModel, "a folder or a Hub `id` (also --model-id)")
+	flags.StringVarP(&f.name, "model", "m", cleave.DefaultModel, "a folder, a GGUF file, or a Hub `id` with an optional :TYPE (also --model-id)")
 	flags.StringVarP(&f.options.Tokenizer, "tokenizer", "t", "", "a folder or a Hub `id` to take the tokenizer from (also --tokenizer-id)")
 }
 

@@ -122,7 +122,8 @@ func changedGGUF(t *testing.T, name, old, replacement string) string {
 
 func TestAGGUFIsFoundByItsStartItsFolderOrItsType(t *testing.T) {
 	dir := filepath.Dir(changedGGUF(t, "m-Q4_K_M.gguf", "", ""))
-	for _, name := range []string{changedGGUF(t, "sha256-1", "", ""), dir, dir + ":q4_k_m"} {
+	testmodel.WriteJSON(t, filepath.Join(dir, "config.json"), map[string]any{"model_type": "llama"})
+	for _, name := range []string{dir, dir + ":q4_k_m", filepath.Dir(dir) + ":Q4_K_M", changedGGUF(t, "sha256-1", "", "")} {
 		if info := open(t, name, cleave.Options{}).Info(); info.Vocabulary != 448 || !strings.HasPrefix(info.DType, "q") {
 			t.Errorf("%s: got %+v", name, info)
 		}
@@ -148,5 +149,14 @@ func TestWhatAGGUFCannotRunIsRefusedByName(t *testing.T) {
 		if _, err := cleave.Open(t.Context(), path, cleave.Options{}); !strings.Contains(fmt.Sprint(err), c.want) || !strings.Contains(fmt.Sprint(err), path) {
 			t.Errorf("got %v, want %q", err, c.want)
 		}
+	}
+}
+
+func TestAnAdapterOfTheCheckpointFitsItsGGUF(t *testing.T) {
+	const adapter = "testdata/adapters/qwen3_5"
+	want := testmodel.ReadAnswers(t, adapter)
+	got := scoreOnce(t, convertedDir+"qwen3_5.gguf", cleave.Options{DType: "fp32", Ranks: 2, Adapter: adapter}, want.IDs)
+	if off := testmodel.MaxError(got, want.Logprobs); off > 1e-3 {
+		t.Errorf("off by up to %v", off)
 	}
 }

@@ -32,9 +32,10 @@ func nested(random *rand.Rand, layout ck.Layout, code func() int) (ck.Weights, [
 		group, block, level := len(s.Scales)-1, len(s.ScaleFactors)-1, code()
 		s.Data = append(s.Data, uint8(level))
 		scale, offset := s.Scales[group]*float32(s.ScaleFactors[block]), s.Offsets[group]*float32(s.OffsetFactors[block])
-		if layout.Format == ck.Nested6 {
+		switch layout.Format {
+		case ck.Nested6:
 			level, offset = level-32, 0
-		} else if layout.Format == ck.Table4 {
+		case ck.Table4:
 			level, offset = table[level], 0
 		}
 		if i%columns >= layout.FirstInput {

@@ -47,7 +47,8 @@ func selfCheck(set *kernelSet) error {
 }
 
 // randomRows are multiples of 1/64, which bf16 holds exactly.
-func randomRows(random *rand.Rand, count, width int) Rows {
+func randomRows(random *rand.Rand, count int) Rows {
+	const width = trialWidth
 	rows := Rows{make([]float32, count*width), count, width, width}
 	for i := range rows.Data {
 		rows.Data[i] = float32(2*random.IntN(128)-127) / 64
@@ -61,7 +62,8 @@ func floatSource(rows Rows) Source {
 }
 
 // randomCodes are a panel of a format that is packed only from codes.
-func randomCodes(random *rand.Rand, format Format, width int) Weights {
+func randomCodes(random *rand.Rand, format Format) Weights {
+	const width = trialWidth
 	layout := Layout{Format: format, Outputs: PanelWidth, Inputs: width, Group: 32, Block: 32}
 	if format == Nested6 {
 		layout.Block = 16
@@ -105,7 +107,7 @@ func exercise(set *kernelSet) ([]outcome, error) {
 	}
 	defer arena.Close()
 	random := rand.New(rand.NewPCG(1, 2))
-	t := trial{pool: pool, arena: arena, random: random, x: randomRows(random, trialRows, trialWidth), other: randomRows(random, trialRows, trialWidth)}
+	t := trial{pool: pool, arena: arena, random: random, x: randomRows(random, trialRows), other: randomRows(random, trialRows)}
 	if err := t.products(); err != nil {
 		return nil, err
 	}
@@ -124,12 +126,12 @@ func (t *trial) latest() *outcome { return &t.outcomes[len(t.outcomes)-1] }
 
 func (t *trial) products() error {
 	// The weights lie on the 4-bit grid, so every set has to find the same codes.
-	onGrid := randomRows(t.random, PanelWidth, trialWidth)
+	onGrid := randomRows(t.random, PanelWidth)
 	for i := range onGrid.Data {
 		onGrid.Data[i] = []float32{-7, 8, float32(t.random.IntN(16) - 7)}[min(i%16, 2)] / 4
 	}
 	// These are of many sizes, so that their sums are rounded and the order of adding shows.
-	scattered := randomRows(t.random, PanelWidth, trialWidth)
+	scattered := randomRows(t.random, PanelWidth)
 	for i := range scattered.Data {
 		scattered.Data[i] /= float32(int(1) << t.random.IntN(10))
 	}
@@ -143,9 +145,9 @@ func (t *trial) products() error {
 	}{
 		{"fp32", floats(F32, scattered)}, {"fp16", floats(F16, scattered)}, {"bf16", floats(BF16, scattered)},
 		{"int8", floats(Int8, onGrid)}, {"int4", floats(Int4, onGrid)},
-		{"fp8", randomCodes(t.random, FP8, trialWidth)}, {"fp4", randomCodes(t.random, FP4, trialWidth)},
-		{"nested 4 bits", randomCodes(t.random, Nested4, trialWidth)}, {"nested 5 bits", randomCodes(t.random, Nested5, trialWidth)},
-		{"nested 6 bits", randomCodes(t.random, Nested6, trialWidth)}, {"a table of 4 bits", randomCodes(t.random, Table4, trialWidth)},
+		{"fp8", randomCodes(t.random, FP8)}, {"fp4", randomCodes(t.random, FP4)},
+		{"nested 4 bits", randomCodes(t.random, Nested4)}, {"nested 5 bits", randomCodes(t.random, Nested5)},
+		{"nested 6 bits", randomCodes(t.random, Nested6)}, {"a table of 4 bits", randomCodes(t.random, Table4)},
 	} {
 		m, err := t.pool.Pack(t.arena, matrix.weights)
 		if err != nil {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -41,10 +42,14 @@ func splitGGUF(name string) (repository, file, typeName string, err error) {
 // chooseGGUF picks the file of a type or, where the repository has no other model or tokenizer, the usual one.
 func (r *Repository) chooseGGUF(typeName string) error {
 	models := gguf.Models(r.Tree())
+	if r.IsLocal() && typeName != "" { // a download of a repository may have a folder for each type
+		nested, _ := fs.Glob(os.DirFS(r.Dir()), "*/*.gguf") // the pattern is valid
+		models = append(models, gguf.Models(nested)...)
+	}
 	hasOther := len(tokenizer.Files(r.List())) > 0 || slices.ContainsFunc(r.List(), func(name string) bool {
 		return strings.Contains(name, ".safetensors") || strings.HasPrefix(name, "pytorch_model")
 	})
-	if typeName == "" && (len(models) == 0 || hasOther || r.IsLocal() && slices.Contains(r.List(), "config.json")) {
+	if typeName == "" && (len(models) == 0 || hasOther || r.IsLocal() && len(models) > 1 && slices.Contains(r.List(), "config.json")) {
 		return nil
 	}
 	listed := fmt.Sprintf("%.2000q", models[:min(len(models), 40)])
@@ -74,16 +79,16 @@ func (r *Repository) readGGUF(ctx context.Context, read func(gguf.Metadata) erro
 	return errors.Join(err, file.Close())
 }
 
-// endsOfTurns are the tokens that end a reply where a vocabulary has them as control tokens. A file lists only a few
+// endsOfTurns are the tokens that end a reply where a vocabulary has them as added tokens. A file lists only a few
 // of those that generation_config.json did.
 var endsOfTurns = []string{
 	"<|endoftext|>", "<|end_of_text|>", "<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<|return|>", "<|call|>",
-	"<eos>", "<end_of_turn>", "<turn|>", "[EOS]", "[EOT]", "<｜end▁of▁sentence｜>",
+	"<eos>", "<end_of_turn>", "<turn|>", "<|tool_response>", "[EOS]", "[EOT]", "<｜end▁of▁sentence｜>",
 }
 
 // generationOf returns the keys of a generation_config.json.
 func generationOf(m gguf.Metadata) map[string]any {
-	const prefix, control = "tokenizer.ggml.", 3
+	const prefix, control, userDefined = "tokenizer.ggml.", 3, 4
 	var ends []any
 	for _, key := range []string{"eos_token_id", "eot_token_id", "eom_token_id"} {
 		ends = append(ends, m.Value(prefix+key))
@@ -94,7 +99,7 @@ func generationOf(m gguf.Metadata) map[string]any {
 	tokens, kinds := gguf.List[string](m, prefix+"tokens"), gguf.List[float64](m, prefix+"token_type")
 	endsChannels := slices.Contains(tokens, "<|return|>") // in gpt-oss, <|end|> only ends a part of a reply
 	for id, kind := range kinds[:min(len(kinds), len(tokens))] {
-		if kind == control && slices.Contains(endsOfTurns, tokens[id]) && (tokens[id] != "<|end|>" || !endsChannels) && !slices.Contains(ends, any(float64(id))) {
+		if (kind == control || kind == userDefined) && slices.Contains(endsOfTurns, tokens[id]) && (tokens[id] != "<|end|>" || !endsChannels) && !slices.Contains(ends, any(float64(id))) {
 			ends = append(ends, float64(id))
 		}
 	}
@@ -106,6 +111,9 @@ func generationOf(m gguf.Metadata) map[string]any {
 		if value := m.Value(stored); value != nil {
 			values[key] = value
 		}
+	}
+	if gguf.Get(m, "general.sampling.temp", 0.0) > 0 { // the converter drops do_sample
+		values["do_sample"] = true
 	}
 	return values
 }

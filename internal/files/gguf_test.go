@@ -48,7 +48,7 @@ func TestATypeFetchesOnlyItsSetFromTheHubAndThenRunsOffline(t *testing.T) {
 		"config.json": nil, "m-Q8_0.gguf": nil, "mmproj-Q4_K_M.gguf": nil,
 		first: testgguf.Encode(testgguf.Keys{
 			"split.count": uint32(2), "tokenizer.ggml.eos_token_id": uint32(0), "general.sampling.temp": float32(0.6),
-			"tokenizer.ggml.tokens": []string{"</s>", "<|im_end|>", "<|end|>", "<|return|>", "<eos>"}, "tokenizer.ggml.token_type": []int32{3, 3, 3, 3, 1},
+			"tokenizer.ggml.tokens": []string{"</s>", "<|im_end|>", "<|end|>", "<|return|>", "<eos>"}, "tokenizer.ggml.token_type": []int32{3, 4, 3, 3, 1},
 		}),
 		"Q4_K_M/m-Q4_K_M-00002-of-00002.gguf": testgguf.Encode(testgguf.Keys{"split.count": uint32(2), "split.no": uint32(1)}),
 	})
@@ -63,7 +63,7 @@ func TestATypeFetchesOnlyItsSetFromTheHubAndThenRunsOffline(t *testing.T) {
 			if err != nil || repo.Path() != filepath.Join(repo.Dir(), first) {
 				t.Fatalf("%s: got %s and %v", name, repo.Path(), err)
 			}
-			if !slices.Equal(generation.EOS, []int{0, 1, 3}) || generation.Temperature != 0.6 {
+			if !slices.Equal(generation.EOS, []int{0, 1, 3}) || generation.Temperature != 0.6 || !generation.DoSample {
 				t.Errorf("%s: got %+v", name, generation)
 			}
 		}

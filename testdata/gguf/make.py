@@ -29,10 +29,13 @@ from transformers.models.auto.modeling_auto import (
 CONFORMANCE = Path(__file__).parents[1] / "conformance"
 CLASSES = {**MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, **MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES, "mpt": "MPTForCausalLM"}
 
-CASES = """bloom deepseek-v3 falcon-gqa gemma2 gemma3-text gemma4-e gemma4-moe+fused gemma4-resaved glm4-moe-groups
-gpt-neox-serial gpt-oss gpt2-scaled granite granite-hybrid granite-moe lfm2 llama-yarn-bias+fused llama3-rope-tied
-ministral3 mixtral-window mpt-qk-ln nemotron-h-latent olmo3-nested phi3-longrope qwen2-window qwen3-moe qwen3-next
-qwen3_5 smollm3""".split()
+CASES = [
+    "bloom", "deepseek-v3", "falcon-gqa", "gemma2", "gemma3-text", "gemma4-e", "gemma4-moe+fused", "gemma4-resaved",
+    "glm4-moe-groups", "gpt-neox-serial", "gpt-oss", "gpt2-scaled", "granite", "granite-hybrid", "granite-moe",
+    "lfm2", "llama-yarn-bias+fused", "llama3-rope-tied", "ministral3", "mixtral-window", "mpt-qk-ln",
+    "nemotron-h-latent", "olmo3-nested", "phi3-longrope", "qwen2-window", "qwen3-moe", "qwen3-next", "qwen3_5",
+    "smollm3",
+]
 # These replace settings that a GGUF file cannot state.
 CHANGES: dict[str, dict[str, Any]] = {
     "gemma2": {"query_pre_attn_scalar": 16},

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -42,10 +43,21 @@ type Config map[string]any
 // Null is the value of a key that has to be there and null.
 var Null = json.RawMessage("null")
 
+// fractional matches the keys for which transformers refuses a number without a decimal point.
+var fractional = regexp.MustCompile(`(softcapping|factor|multiplier|scaling|theta|_pct|clip_qkv|beta_fast|beta_slow|mscale|mscale_all_dim)$`)
+
 // MarshalJSON leaves out the keys that are nil.
 func (c Config) MarshalJSON() ([]byte, error) {
 	present := maps.Clone(map[string]any(c))
 	maps.DeleteFunc(present, func(_ string, value any) bool { return value == nil })
+	for key, value := range present {
+		if number, isInt := value.(int); isInt {
+			value = float64(number)
+		}
+		if number := whole(value); number >= 0 && fractional.MatchString(key) {
+			present[key] = json.Number(fmt.Sprint(number, ".0"))
+		}
+	}
 	return json.Marshal(present)
 }
 
@@ -66,6 +78,8 @@ type Header struct {
 	Name string
 	// Layers does not count those for multi-token prediction.
 	Layers int
+	// values has those that have been decoded, as each layer asks for a list again.
+	values map[string]any
 	// taken counts the elements of each tensor that have a place in the model.
 	taken map[*Tensor]int
 	err   error
@@ -88,7 +102,16 @@ func (h *Header) Refuse(key string) {
 }
 
 // Value is nil for a missing key.
-func (h *Header) Value(key string) any { return h.file.Value(h.Name + "." + key) }
+func (h *Header) Value(key string) any {
+	if count := h.file.Metadata[h.Name+"."+key].count; count > maxLayers {
+		h.failf("%s.%s has %d items, over the limit of %d layers", h.Name, key, count, maxLayers)
+		return nil
+	}
+	if _, known := h.values[key]; !known {
+		h.values[key] = h.file.Value(h.Name + "." + key)
+	}
+	return h.values[key]
+}
 
 // Or returns the fallback for a missing key.
 func (h *Header) Or(key string, fallback any) any {
@@ -193,7 +216,7 @@ type Model struct {
 
 // Model finds the file's architecture. The errors of a Model do not name the file.
 func (f *File) Model() (*Model, error) {
-	h := &Header{file: f, Name: Get(f.Metadata, "general.architecture", ""), taken: map[*Tensor]int{}}
+	h := &Header{file: f, Name: Get(f.Metadata, "general.architecture", ""), values: map[string]any{}, taken: map[*Tensor]int{}}
 	architecture := architectures[h.Name]
 	switch {
 	case architecture == nil:

@@ -148,3 +148,18 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestAConfigKeepsTheDecimalPointsThatTransformersWants(t *testing.T) {
+	got, err := Config{"final_logit_softcapping": 30.0, "routed_scaling_factor": 1, "hidden_size": 8.0, "head_dim": nil}.MarshalJSON()
+	if want := `{"final_logit_softcapping":30.0,"hidden_size":8,"routed_scaling_factor":1.0}`; err != nil || string(got) != want {
+		t.Errorf("got %s and %v", got, err)
+	}
+}
+
+func TestAListLongerThanAnyModelsLayersIsRefused(t *testing.T) {
+	Register(func(h *Header) *Conversion { return &Conversion{Config: Config{"size": h.Size("sizes")}} }, "long")
+	keys := testgguf.Keys{"general.architecture": "long", "long.block_count": uint32(maxLayers), "long.sizes": make([]uint32, maxLayers+1)}
+	if _, err := open(t, testgguf.Write(t, filepath.Join(t.TempDir(), "a.gguf"), keys, vector("v"))).Model(); err == nil || !strings.Contains(err.Error(), "long.sizes has") {
+		t.Error(err)
+	}
+}

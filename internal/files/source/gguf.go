@@ -50,6 +50,9 @@ func (f *ggufFile) locate(p Part) error {
 	if f.Graph, err = p.build(f.Config, nil); err != nil {
 		return err
 	}
+	if f.Graph.Prefix == "model." { // an adapter may have been trained on the multimodal model that this was part of
+		f.Graph.OtherPrefixes["model.language_model."], f.Graph.OtherPrefixes["language_model.model."] = f.Graph.Prefix, f.Graph.Prefix
+	}
 	counts, bulk := map[*gguf.Type]int{}, (*gguf.Type)(nil)
 	for _, weight := range List(f.Graph) {
 		width := max(weight.Width, weight.Taps, 1)

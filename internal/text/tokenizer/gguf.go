@@ -57,7 +57,7 @@ func ReadGGUF(m gguf.Metadata) (*GGUF, error) {
 	default:
 		err = unsupported(ggufPrefix+"model", kind)
 	}
-	g.setSpecialTokens(m, kind == "llama", gguf.Get(m, ggufPrefix+"add_bos_token", addsBOS))
+	g.setSpecialTokens(m, kind == "llama", gguf.Get(m, ggufPrefix+"add_bos_token", addsBOS) || kind == "gemma4") // its first files wrongly say false
 	return g, err
 }
 
@@ -65,7 +65,7 @@ var (
 	// padding fills a vocabulary up to the rows of the embedding.
 	padding = regexp.MustCompile(`^\[PAD\d+\]$`)
 	// The special tokens of Phi-3 take the spaces after them, which llama.cpp too knows only by the model's name.
-	phi3Name = regexp.MustCompile(`(?i)phi-?3`)
+	phi3Name = regexp.MustCompile(`(?i)phi[-_ ]?3`)
 )
 
 func (g *GGUF) readPieces(m gguf.Metadata) error {
@@ -151,7 +151,9 @@ func (g *GGUF) setByteLevel(m gguf.Metadata) (addsBOS bool, err error) {
 	}
 	byteLevel := object{"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false}
 	g.pipeline["pre_tokenizer"], g.pipeline["decoder"] = object{"type": "Sequence", "pretokenizers": append(steps, byteLevel)}, byteLevel
-	if g.model.IgnoreMerges = p.ignoresMerges; gguf.Get(m, ggufPrefix+"normalizer.nfc", p.nfc) {
+	// SmolLM3's tokenizer shares its name with one that does not ignore merges.
+	g.model.IgnoreMerges = p.ignoresMerges || name == "smaug-bpe" && m.Value("general.architecture") == "smollm3"
+	if gguf.Get(m, ggufPrefix+"normalizer.nfc", p.nfc) {
 		g.pipeline["normalizer"] = object{"type": "NFC"}
 	}
 	return p.addsBOS, nil

@@ -14,7 +14,10 @@ func fromKeys(t *testing.T, own testgguf.Keys) (*Tokenizer, error) {
 	t.Helper()
 	keys := testgguf.Keys{}
 	for key, value := range own {
-		keys[ggufPrefix+key] = value
+		if !strings.HasPrefix(key, "general.") {
+			key = ggufPrefix + key
+		}
+		keys[key] = value
 	}
 	file, err := gguf.Open(testgguf.Write(t, filepath.Join(t.TempDir(), "a.gguf"), keys))
 	if err != nil {
@@ -60,5 +63,28 @@ func TestGGUFPiecesMergeByScoreAndThenFromTheLeft(t *testing.T) {
 	}
 	if text := tokenizer.Decode([]int{1, 3, 8, 9, 6}, true); text != "abc" {
 		t.Errorf("got %q", text)
+	}
+}
+
+func TestGGUFTokenizersGetWhatTheirFilesLeaveOutOrGetWrong(t *testing.T) {
+	for text, c := range map[string]struct {
+		keys testgguf.Keys
+		want []int
+	}{
+		"a": {testgguf.Keys{
+			"model": "gemma4", "tokens": []string{"a", "<bos>"}, "token_type": []int32{1, 3}, "merges": []string{}, "bos_token_id": uint32(1), "add_bos_token": false,
+		}, []int{1, 0}},
+		"ab": {testgguf.Keys{"general.architecture": "smollm3", "model": "gpt2", "pre": "smaug-bpe", "tokens": []string{"a", "b", "ab"}, "merges": []string{}}, []int{2}},
+		"<|end|>\n": {testgguf.Keys{
+			"general.name": "Phi 3.5 Mini", "model": "llama", "tokens": []string{"<unk>", "<s>", "<|end|>"}, "token_type": []int32{2, 3, 3},
+		}, []int{1, 2}},
+	} {
+		tokenizer, err := fromKeys(t, c.keys)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if ids, err := tokenizer.Encode(text, true); err != nil || !slices.Equal(ids, c.want) {
+			t.Errorf("%q: got %v and %v", text, ids, err)
+		}
 	}
 }

@@ -21,10 +21,13 @@ test:
 	scripts/install-cuda.sh $(TOOLS)/cuda || echo "Going on without NVRTC."
 	go run ./internal/testkit/gotest -count=1 -timeout 15m ./...
 
+# check-isa compiles Arm's sources with the same warnings.
+C_SOURCES = $(shell go list -f '{{range .CFiles}}{{$$.Dir}}/{{.}} {{end}}' ./cpukernels ./ccl) cpukernels/internal/*/*.c internal/run/cuda/calls.h
+
 lint: $(GOLANGCI_LINT) $(PYTHON_TOOLS)/mypy
 	go vet ./...
 	$(GOLANGCI_LINT) run
-	for source in cpukernels/*.c cpukernels/internal/*/*.c ccl/*.c internal/run/cuda/calls.h; do \
+	for source in $(C_SOURCES); do \
 		$(CC) -std=c11 -Wall -Wextra -Wno-psabi -Werror -fsyntax-only -Icpukernels $$source || exit; \
 	done
 	shellcheck $(SHELL_SCRIPTS)

@@ -89,7 +89,8 @@ const char *shm_cause(void *segment) {
 }
 
 // Adds up the ranks' slots in rank order. Wide loads keep more of another core's lines in flight.
-#if defined(__x86_64__) && defined(__GLIBC__)
+// The choice among clones is made before the thread sanitizer has started, which crashes.
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__SANITIZE_THREAD__)
 __attribute__((target_clones("avx512f", "avx2", "default")))
 #endif
 static void sum_slots(const shm_end *end, float *restrict sum, size_t from, size_t count) {

@@ -2,12 +2,14 @@ package cleave
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
 
 	"github.com/cleave/cleave/internal/run/engine"
+	"github.com/cleave/cleave/internal/text/turn"
 )
 
 // Decoding says how tokens are chosen. The fields mean what they do in transformers, and a zero
@@ -37,6 +39,12 @@ type Decoding struct {
 	PresencePenalty, FrequencyPenalty float64
 	LogitBias                         map[int]float64
 
+	// JSONSchema, if set, is a schema that the text matches, or the content of a conversation's reply.
+	JSONSchema json.RawMessage `json:",omitempty"`
+	// FilterLogits, if set, may change the logits that follow the new tokens so far, after the penalties. Minus
+	// infinity forbids a token. All requests wait for it, and it must not keep either slice.
+	FilterLogits func(ids []int, logits []float32) `json:"-"`
+
 	NumBeams int
 	// LengthPenalty is the power of its length by which a finished beam's score is divided.
 	LengthPenalty float64
@@ -50,8 +58,9 @@ type Decoding struct {
 	ScorePrompt bool
 	// PromptOnly generates no token, whatever the limits above.
 	PromptOnly bool
-	// CountSteps asks for Completion.Steps. With speculation, that alone may differ between equal requests.
-	CountSteps bool
+	// CountSteps asks for Completion.Steps, and CountCached for Completion.CachedTokens. These counts may differ
+	// between equal requests.
+	CountSteps, CountCached bool
 }
 
 const (
@@ -102,30 +111,39 @@ func (d Decoding) check() error {
 
 func (d Decoding) samples() bool { return d.DoSample && d.Temperature > 0 }
 
+type request struct {
+	engine.Request
+	// reply is nil unless the prompt is a conversation.
+	reply *turn.Request
+	// filter is nil without Decoding.FilterLogits.
+	filter *guardedFilter
+}
+
 // request checks a prompt and its settings, and puts them in the engine's terms.
-func (m *Model) request(prompt Prompt, d Decoding) (engine.Request, error) {
+func (m *Model) request(prompt Prompt, d Decoding) (request, error) {
 	if err := cmp.Or(m.refusal(d), d.check()); err != nil {
-		return engine.Request{}, err
+		return request{}, err
 	}
 	bias, err := m.logitBias(d.LogitBias)
 	if err != nil {
-		return engine.Request{}, err
+		return request{}, err
 	}
 	room := 1
 	if d.PromptOnly {
 		room = 0
 	}
-	ids, err := m.encode(prompt, room)
+	ids, reply, err := m.encode(prompt, room)
 	if err != nil {
-		return engine.Request{}, err
+		return request{}, err
 	}
 	if len(ids) == 0 {
 		if m.generation.BOS == nil || prompt.IDs != nil || prompt.isChat() {
-			return engine.Request{}, fmt.Errorf("%w: it has no tokens", ErrInvalidPrompt)
+			return request{}, fmt.Errorf("%w: it has no tokens", ErrInvalidPrompt)
 		}
 		return m.request(Prompt{IDs: []int{*m.generation.BOS}}, d)
 	}
-	r := engine.Request{
+	r := request{reply: reply}
+	r.Request = engine.Request{
 		Prompt: ids, MaxNewTokens: cmp.Or(d.MaxNewTokens, defaultNewTokens), TopLogprobs: min(d.TopLogprobs, m.info.Vocabulary),
 		ScorePrompt: d.ScorePrompt,
 		Rules: engine.Rules{
@@ -160,7 +178,8 @@ func (m *Model) request(prompt Prompt, d Decoding) (engine.Request, error) {
 		}
 		r.Stopped = codec.Stopper(slices.Clone(d.Stop))
 	}
-	return r, nil
+	err = m.constrain(&r, d)
+	return r, err
 }
 
 func (m *Model) logitBias(given map[int]float64) (map[int]float32, error) {

@@ -16,7 +16,7 @@ type Scores struct {
 
 // Score rates a text of at least two tokens.
 func (m *Model) Score(ctx context.Context, text Prompt) (Scores, error) {
-	ids, err := m.encode(text, 0)
+	ids, _, err := m.encode(text, 0)
 	if err != nil {
 		return Scores{}, err
 	}

@@ -35,6 +35,25 @@ func newTokenizer(codec *text.Codec, err error) (*Tokenizer, error) {
 // Encode returns the ids that transformers' tokenizer(text) does, special tokens included.
 func (t *Tokenizer) Encode(text string) ([]int, error) { return t.codec.Encode(text, true) }
 
+// Render returns the text that the chat template makes of a conversation. It has all its special tokens.
+func (t *Tokenizer) Render(prompt Prompt) (string, error) {
+	conversation, err := prompt.conversation()
+	if err != nil {
+		return "", err
+	}
+	rendered, _, err := t.codec.Render(conversation)
+	return rendered, err
+}
+
+// EncodeChat returns the ids that Generate runs for a conversation.
+func (t *Tokenizer) EncodeChat(prompt Prompt) ([]int, error) {
+	rendered, err := t.Render(prompt)
+	if err != nil {
+		return nil, err
+	}
+	return t.codec.Encode(rendered, false)
+}
+
 // Decode returns the text of ids, special tokens included.
 func (t *Tokenizer) Decode(ids []int) string { return t.codec.Decode(ids, false) }
 

@@ -40,7 +40,7 @@ func forEachInput(command *cobra.Command, args []string, flags *modelFlags, inpu
 }
 
 // A task handles the input of the given index, and passes its output to print as it comes.
-type task func(ctx context.Context, index int, prompt cleave.Prompt, print func(string)) error
+type task func(ctx context.Context, index int, entry prompts.Entry, print func(string)) error
 
 // runInOrder runs up to `parallel` tasks at once and writes their output to stdout in input order.
 // It stops at the first input that fails, having written all before it.
@@ -63,7 +63,7 @@ func runInOrder(ctx context.Context, inputs iter.Seq2[prompts.Entry, error], par
 				return
 			}
 			go func(index int) {
-				r.err = run(ctx, index, cleave.Prompt{Text: entry.Text, IDs: entry.IDs}, func(piece string) { send(ctx, r.output, piece) })
+				r.err = run(ctx, index, entry, func(piece string) { send(ctx, r.output, piece) })
 				if r.err != nil && entry.Origin != "" {
 					r.err = fmt.Errorf("%s: %w", entry.Origin, r.err)
 				}

@@ -28,21 +28,10 @@ func (f *modelFlags) addChatTemplate(command *cobra.Command) {
 	command.Flags().StringVar(&f.options.ChatTemplate, "chat-template", "", "a Jinja `file` to use in place of the model's chat template")
 }
 
-func addSystemFlag(command *cobra.Command) *string {
-	return command.Flags().String("system", "", "a system `message` to open the conversation")
-}
-
-// opening returns the messages that come before the user's first.
-func opening(system string) []cleave.Message {
-	if system == "" {
-		return nil
-	}
-	return []cleave.Message{{Role: "system", Content: system}}
-}
-
 func newChatCommand() *cobra.Command {
 	var (
 		flags  modelFlags
+		chat   chatFlags
 		parsed cleave.Decoding
 	)
 	command := &cobra.Command{
@@ -57,11 +46,16 @@ func newChatCommand() *cobra.Command {
 	flags.addChatTemplate(command)
 	addDecodingFlags(command.Flags(), &parsed)
 	command.Flags().Lookup("max-new-tokens").Usage = "most tokens of a reply (default what the context holds)"
-	system := addSystemFlag(command)
+	chat.addSystem(command)
+	readSchema := addSchemaFlag(command)
 	seed := command.Flags().Uint64("seed", 0, "seed of the first reply; each next reply has the next (default random)")
 
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		if err := checkDecodingFlags(command); err != nil {
+			return err
+		}
+		schema, err := readSchema()
+		if err != nil {
 			return err
 		}
 		model, err := flags.open(command)
@@ -70,8 +64,8 @@ func newChatCommand() *cobra.Command {
 		}
 		defer model.Close()
 		defaults := model.Defaults()
-		defaults.MaxNewTokens = server.ReplyTokens(model)
-		c := conversation{model: model, decoding: overlay(defaults, command.Flags(), parsed.Stop), opening: opening(*system)}
+		defaults.MaxNewTokens, defaults.JSONSchema = server.ReplyTokens(model), schema
+		c := conversation{model: model, decoding: overlay(defaults, command.Flags(), parsed.Stop), opening: chat.opening()}
 		if command.Flags().Changed("seed") {
 			c.decoding.Seed = seed
 		}
@@ -202,13 +196,13 @@ func (c *conversation) answer(ctx context.Context, text string) error {
 		if c.decoding.Seed != nil {
 			*c.decoding.Seed++
 		}
-		c.turns = append(turns, cleave.Message{Role: "assistant", Content: reply})
+		c.turns = append(turns, reply)
 		return nil
 	}
 }
 
 // reply streams the assistant's next message. After Ctrl-C, that is what has been printed so far.
-func (c *conversation) reply(ctx context.Context, messages []cleave.Message) (string, error) {
+func (c *conversation) reply(ctx context.Context, messages []cleave.Message) (cleave.Message, error) {
 	stopped := errors.New("the reply was stopped")
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -219,20 +213,46 @@ func (c *conversation) reply(ctx context.Context, messages []cleave.Message) (st
 		case <-ctx.Done():
 		}
 	}()
-	var text strings.Builder
+	printer := replyPrinter{reasoning: os.Stderr}
+	if isTerminal(os.Stdout) {
+		printer = replyPrinter{reasoning: os.Stdout, dims: os.Getenv("NO_COLOR") == ""}
+	}
 	var all cleave.Completion
 	for piece, err := range c.model.Stream(ctx, cleave.Prompt{Messages: messages}, c.decoding) {
 		if err == nil {
 			all = gather(all, piece)
-			_, err = io.WriteString(io.MultiWriter(&text, os.Stdout), piece.Text)
+			err = printer.print(piece)
 		}
 		if err != nil && !errors.Is(err, stopped) {
-			return "", err
+			return cleave.Message{}, err
 		}
 	}
 	_, err := fmt.Println()
 	if cutByContext(c.model, c.decoding, all) {
 		warnOfContext(c.model)
 	}
-	return text.String(), err
+	return printer.shown.Message(), err
+}
+
+// A replyPrinter keeps the reasoning apart from the content, which goes to stdout.
+type replyPrinter struct {
+	reasoning io.Writer
+	dims      bool
+	shown     cleave.Completion
+}
+
+func (p *replyPrinter) print(piece cleave.Completion) error {
+	thought := piece.Reasoning
+	if p.dims && thought != "" {
+		thought = "\x1b[2m" + thought + "\x1b[0m"
+	}
+	if p.shown.Reasoning += piece.Reasoning; p.shown.Reasoning != "" && p.shown.Content == "" && piece.Content != "" {
+		thought += "\n\n"
+	}
+	p.shown.Content += piece.Content
+	if _, err := io.WriteString(p.reasoning, thought); err != nil {
+		return err
+	}
+	_, err := os.Stdout.WriteString(piece.Content)
+	return err
 }

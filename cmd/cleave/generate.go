@@ -2,19 +2,21 @@ package main
 
 import (
 	"context"
-	"errors"
 	"os"
 	"sync"
 
 	"github.com/spf13/cobra"
 
 	"github.com/cleave/cleave"
+	"github.com/cleave/cleave/internal/server"
+	"github.com/cleave/cleave/internal/text/prompts"
 )
 
 func newGenerateCommand() *cobra.Command {
 	var (
 		flags  modelFlags
 		input  inputFlags
+		chat   chatFlags
 		parsed cleave.Decoding
 	)
 	command := &cobra.Command{
@@ -30,9 +32,8 @@ func newGenerateCommand() *cobra.Command {
 	flags.addChatTemplate(command)
 	input.add(command)
 	input.inspect = warnOfDecodingKeys()
-	chat := command.Flags().Bool("chat", false, "take each prompt as a user's message, in the model's chat template")
-	system := addSystemFlag(command)
-	command.MarkFlagsMutuallyExclusive("chat", "ids")
+	chat.add(command)
+	readSchema := addSchemaFlag(command)
 	addDecodingFlags(command.Flags(), &parsed)
 	seed := command.Flags().Uint64("seed", 0, "seed of the first prompt; each next prompt has the next (default random)")
 	batch, asJSON := addBatchFlag(command), addJSONFlag(command)
@@ -41,22 +42,29 @@ func newGenerateCommand() *cobra.Command {
 		if err := checkDecodingFlags(command); err != nil {
 			return err
 		}
-		if !*chat && (*system != "" || flags.options.ChatTemplate != "") {
-			return usagef("--system and --chat-template need --chat")
+		if err := chat.check(flags.options.ChatTemplate, input.file == "" && len(args)+len(input.ids) > 0); err != nil {
+			return err
+		}
+		schema, err := readSchema()
+		if err != nil {
+			return err
 		}
 		return forEachInput(command, args, &flags, &input, *batch, func(model *cleave.Model) task {
 			decoding := overlay(model.Defaults(), command.Flags(), parsed.Stop)
+			decoding.JSONSchema = schema
 			warnOnce := sync.OnceFunc(func() { warnOfContext(model) })
-			return func(ctx context.Context, index int, prompt cleave.Prompt, print func(string)) error {
+			return func(ctx context.Context, index int, entry prompts.Entry, print func(string)) error {
 				decoding := decoding
 				if command.Flags().Changed("seed") {
 					decoding.Seed = new(*seed + uint64(index))
 				}
-				if *chat {
-					if prompt.IDs != nil {
-						return errors.New("--chat takes text, not token ids")
-					}
-					prompt = cleave.Prompt{Messages: append(opening(*system), cleave.Message{Role: "user", Content: prompt.Text})}
+				// The usual 20 tokens would cut most of these short.
+				if (schema != nil || entry.Chat != nil) && decoding.MaxNewTokens == 0 && !command.Flags().Changed("max-length") {
+					decoding.MaxNewTokens = server.ReplyTokens(model)
+				}
+				prompt, decoding, err := chat.request(entry, decoding)
+				if err != nil {
+					return err
 				}
 				complete := printText
 				if *asJSON {
@@ -103,6 +111,8 @@ func printText(ctx context.Context, model *cleave.Model, prompt cleave.Prompt, d
 		if started = true; noTokenizer != nil {
 			print(lead + joinIDs(piece.IDs))
 			lead = ","
+		} else if prompt.Messages != nil && decoding.JSONSchema != nil {
+			print(piece.Content) // so that the output is the JSON alone
 		} else {
 			print(lead + piece.Text)
 			lead = ""

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cleave/cleave"
+	"github.com/cleave/cleave/internal/text/prompts"
 )
 
 func newScoreCommand() *cobra.Command {
@@ -25,7 +26,11 @@ func newScoreCommand() *cobra.Command {
 	batch, asJSON := addBatchFlag(command), addJSONFlag(command)
 	command.RunE = func(command *cobra.Command, args []string) error {
 		return forEachInput(command, args, &flags, &input, *batch, func(model *cleave.Model) task {
-			return func(ctx context.Context, _ int, text cleave.Prompt, print func(string)) error {
+			return func(ctx context.Context, _ int, entry prompts.Entry, print func(string)) error {
+				text, _, err := chatFlags{}.request(entry, cleave.Decoding{})
+				if err != nil {
+					return err
+				}
 				scores, err := model.Score(ctx, text)
 				if err != nil {
 					return err

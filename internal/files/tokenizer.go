@@ -44,8 +44,10 @@ func (r *Repository) FetchTokenizer(ctx context.Context, name, chatTemplate stri
 		missing := r.explain(fmt.Errorf("%s: %w; name one with --tokenizer, or give token ids", r.Name, text.ErrNoTokenizer))
 		return func() (*text.Codec, error) { return nil, missing }, nil
 	}
-	if slices.Contains(r.List(), chat.File) {
-		names = append(names, chat.File)
+	for _, name := range []string{chat.File, chat.ToolsFile} {
+		if slices.Contains(r.List(), name) {
+			names = append(names, name)
+		}
 	}
 	return sync.OnceValues(func() (*text.Codec, error) { return text.Load(r.Dir(), chatTemplate) }), r.Fetch(ctx, names...)
 }

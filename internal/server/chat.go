@@ -7,7 +7,6 @@ import (
 	"math"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/cleave/cleave"
 )
@@ -19,29 +18,72 @@ func ReplyTokens(model *cleave.Model) int {
 	return cmp.Or(model.Defaults().MaxNewTokens, model.Info().Context, withoutContextLimit)
 }
 
-func (s *Server) completeChat(w *response, httpRequest *http.Request) error {
-	f, err := readBody(httpRequest)
-	if err != nil {
-		return err
-	}
+func (s *Server) chatDefaults() cleave.Decoding {
 	defaults := s.model.Defaults()
 	defaults.MaxNewTokens = ReplyTokens(s.model)
+	return defaults
+}
+
+// ReadChat reads the members of a chat request, for a file of them. Its settings go over the defaults.
+func ReadChat(members map[string]json.RawMessage, defaults cleave.Decoding) (cleave.Prompt, cleave.Decoding, error) {
+	f := &fields{unread: members}
+	f.allowOnly("n", "1")
+	r := readChat(f, defaults)
+	return r.prompts[0], r.decoding, f.finish()
+}
+
+func readChat(f *fields, defaults cleave.Decoding) *request {
+	prompt, opens := cleave.Prompt{Messages: readMessages(f)}, true
+	f.read("tools", &prompt.Tools, "a list of tools")
+	readToolChoice(f, &prompt, func(choice *fields) {
+		choice.within("function", choice.take("function"), func(function *fields) { function.need("name", &prompt.ForcedTool) })
+	})
+	readTemplateVariables(f, &prompt)
+	readEffort(f, "reasoning_effort", &prompt)
+	f.readBool("continue_final_message", &prompt.ContinueFinalMessage)
+	both := f.read("add_generation_prompt", &opens, "true or false") && opens && prompt.ContinueFinalMessage
+	f.require(!both, "add_generation_prompt", "false with continue_final_message")
+	prompt.NoGenerationPrompt = !opens
+
 	r := readRequest(f, defaults)
-	r.prompts = []cleave.Prompt{{Messages: readMessages(f)}}
+	r.prompts = []cleave.Prompt{prompt}
 	for _, name := range []string{"max_tokens", "max_completion_tokens"} {
 		readNumber(f, name, &r.decoding.MaxNewTokens, 1, math.MaxInt32)
 	}
 	f.readBool("logprobs", &r.logprobs)
 	readNumber(f, "top_logprobs", &r.decoding.TopLogprobs, 0, maxTopLogprobs)
 	f.require(r.logprobs || r.decoding.TopLogprobs == 0, "top_logprobs", "logprobs to be true")
+	return r
+}
+
+func (s *Server) completeChat(w *response, httpRequest *http.Request) error {
+	f, err := readBody(httpRequest)
+	if err != nil {
+		return err
+	}
+	r := readChat(f, s.chatDefaults())
 	if err := f.finish(); err != nil {
 		return err
 	}
-	begun := map[int]bool{}
+	callCounts := map[int]int{} // of each choice that has begun
 	return s.complete(httpRequest.Context(), w, r, format{"chatcmpl-", "chat.completion", "chat.completion.chunk", func(index int, piece cleave.Completion) object {
-		message, choice := object{"content": piece.Text}, object{"logprobs": nil}
-		if !begun[index] {
-			message["role"], begun[index] = "assistant", true
+		message, choice := object{"content": piece.Content}, object{"logprobs": nil}
+		count, begun := callCounts[index]
+		if callCounts[index] = count + len(piece.ToolCalls); !begun {
+			message["role"] = "assistant"
+		}
+		if piece.Reasoning != "" {
+			message["reasoning_content"], message["reasoning"] = piece.Reasoning, piece.Reasoning
+		}
+		var calls []object
+		for i, call := range piece.ToolCalls {
+			calls = append(calls, object{"id": call.ID, "type": "function", "function": object{"name": call.Name, "arguments": call.Arguments}})
+			if message["tool_calls"] = calls; r.stream {
+				calls[i]["index"] = count + i
+			}
+			if piece.Content == "" {
+				message["content"] = nil
+			}
 		}
 		if r.stream {
 			choice["delta"] = message
@@ -55,46 +97,41 @@ func (s *Server) completeChat(w *response, httpRequest *http.Request) error {
 	}})
 }
 
-func readMessages(f *fields) []cleave.Message {
-	const want, roles = "a list of one or more messages", "system, developer, user, assistant or tool"
-	var list []json.RawMessage
-	f.read("messages", &list, want)
-	f.require(len(list) > 0, "messages", want)
-	var messages []cleave.Message
-	for i := 0; i < len(list) && f.err == nil; i++ {
-		f.within(fmt.Sprintf("messages[%d]", i), list[i], func(f *fields) {
-			var m cleave.Message
-			if f.read("role", &m.Role, roles); m.Role == "developer" { // OpenAI's newer name, which templates do not know
-				m.Role = "system"
-			}
-			f.require(slices.Contains([]string{"system", "user", "assistant", "tool"}, m.Role), "role", roles)
-			f.read("name", &m.Name, "a string")
-			f.allowOnly("tool_calls", "[]")
-			f.allowOnly("annotations", "[]")
-			m.Content = readContent(f)
-			messages = append(messages, m)
+func readMessages(f *fields) (messages []cleave.Message) {
+	const want = "a list of one or more messages"
+	f.each("messages", f.take("messages"), want, func(f *fields) {
+		m := cleave.Message{Role: readRole(f, "system", "developer", "user", "assistant", "tool")}
+		f.read("name", &m.Name, "a string")
+		f.read("tool_call_id", &m.ToolCallID, "a string")
+		for _, name := range []string{"reasoning", "reasoning_content"} {
+			f.read(name, &m.Reasoning, "a string")
+		}
+		f.each("tool_calls", f.take("tool_calls"), "a list of calls", func(f *fields) {
+			var call cleave.ToolCall
+			f.read("id", &call.ID, "a string")
+			f.allowOnly("type", `"function"`)
+			f.take("index")
+			f.within("function", f.take("function"), func(f *fields) {
+				readCall(f, "arguments", &call)
+				f.take("parsed_arguments")
+			})
+			addCall(&m, call)
 		})
-	}
+		f.allowOnly("annotations", "[]")
+		f.ignore("parsed", "cache_control", "provider_specific_fields") // what libraries add to a reply that they send back
+		content := f.take("content")
+		f.require(content != nil || m.Role == "assistant" || m.Role == "tool", "content", wantText)
+		m.Content = readText(f, "content", content, "text")
+		messages = append(messages, m)
+	})
+	f.require(len(messages) > 0, "messages", want)
 	return messages
 }
 
-// readContent takes a string or a list of text parts, which become lines.
-func readContent(f *fields) string {
-	var text string
-	var parts []json.RawMessage
-	value := f.take("content")
-	if json.Unmarshal(value, &text) == nil {
-		return text
+func readRole(f *fields, roles ...string) (role string) {
+	f.read("role", &role, "a string")
+	if f.require(slices.Contains(roles, role), "role", fmt.Sprintf("one of %q", roles)); role == "developer" {
+		return "system" // OpenAI's newer name, which templates do not know
 	}
-	f.require(json.Unmarshal(value, &parts) == nil, "content", "a string or a list of text parts")
-	lines := make([]string, len(parts))
-	for i := 0; i < len(parts) && f.err == nil; i++ {
-		f.within(fmt.Sprintf("content[%d]", i), parts[i], func(part *fields) {
-			var kind string
-			part.read("type", &kind, "a string")
-			part.require(kind == "text", "type", fmt.Sprintf("text; %.40q is not supported, as cleave runs only the language model", kind))
-			part.require(part.read("text", &lines[i], "a string"), "text", "a string")
-		})
-	}
-	return strings.Join(lines, "\n")
+	return role
 }

@@ -73,63 +73,90 @@ func (s *Server) generate(ctx context.Context, r *request) iter.Seq[piece] {
 // A draft gathers the pieces of a choice.
 type draft struct {
 	cleave.Completion
-	text strings.Builder
+	text, content, reasoning strings.Builder
 }
 
 func (d *draft) add(p cleave.Completion) {
 	if d.PromptIDs == nil {
 		d.PromptIDs, d.PromptLogprobs, d.PromptTopLogprobs = p.PromptIDs, p.PromptLogprobs, p.PromptTopLogprobs
 	}
-	d.FinishReason = p.FinishReason
+	d.FinishReason, d.CachedTokens, d.ReasoningTokens = p.FinishReason, p.CachedTokens, d.ReasoningTokens+p.ReasoningTokens
 	d.IDs, d.Logprobs, d.TopLogprobs = append(d.IDs, p.IDs...), append(d.Logprobs, p.Logprobs...), append(d.TopLogprobs, p.TopLogprobs...)
 	d.text.WriteString(p.Text)
-	d.Text = d.text.String()
+	d.content.WriteString(p.Content)
+	d.reasoning.WriteString(p.Reasoning)
+	d.Text, d.Content, d.Reasoning, d.ToolCalls = d.text.String(), d.content.String(), d.reasoning.String(), append(d.ToolCalls, p.ToolCalls...)
 }
 
-// complete answers a request that has been read.
-func (s *Server) complete(ctx context.Context, w *response, r *request, f format) error {
+// run returns the whole choices of a request. If that is streamed, each piece goes to send first.
+func (s *Server) run(ctx context.Context, r *request, send func(piece) error) ([]cleave.Completion, error) {
 	leave, err := s.admit(len(r.prompts) * r.n)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer leave()
-	id, began := f.idPrefix+rand.Text(), time.Now()
-	envelope := func(kind string, choices []object, usage any) object {
-		return object{"id": id, "object": kind, "created": began.Unix(), "model": s.options.Name, "choices": choices, "usage": usage}
-	}
-	drafts := make([]draft, len(r.prompts)*r.n)
-	var promptTokens, newTokens int
+	r.decoding.CountCached = true
+	drafts, began, first := make([]draft, len(r.prompts)*r.n), time.Now(), true
 	for p := range s.generate(ctx, r) {
 		if p.err != nil {
-			return p.err
+			return nil, p.err
 		}
-		if promptTokens == 0 {
+		if first {
 			s.metrics.firstToken.UpdateDuration(began)
 		}
-		if p.index%r.n == 0 && drafts[p.index].PromptIDs == nil {
-			promptTokens += len(p.PromptIDs)
+		if first = false; p.index%r.n == 0 && drafts[p.index].PromptIDs == nil {
 			s.metrics.promptTokens.Add(len(p.PromptIDs))
 		}
-		newTokens += len(p.IDs)
 		s.metrics.newTokens.Add(len(p.IDs))
 		if drafts[p.index].add(p.Completion); r.stream {
-			if err := w.event(envelope(f.chunkObject, []object{r.choice(f, p.index, p.Completion)}, nil)); err != nil {
-				return err
+			if err := send(p); err != nil {
+				return nil, err
 			}
 		}
 	}
 	s.metrics.duration.UpdateDuration(began)
+	whole := make([]cleave.Completion, len(drafts))
+	for i := range drafts {
+		whole[i] = drafts[i].Completion
+	}
+	return whole, nil
+}
 
-	usage := object{"prompt_tokens": promptTokens, "completion_tokens": newTokens, "total_tokens": promptTokens + newTokens}
-	if !r.stream {
-		choices := make([]object, len(drafts))
-		for index := range drafts {
-			choices[index] = r.choice(f, index, drafts[index].Completion)
+// usage counts each prompt once.
+func (r *request) usage(whole []cleave.Completion) object {
+	var prompt, cached, generated, reasoning int
+	for index, c := range whole {
+		if generated, reasoning = generated+len(c.IDs), reasoning+c.ReasoningTokens; index%r.n == 0 {
+			prompt, cached = prompt+len(c.PromptIDs), cached+c.CachedTokens
 		}
-		return w.json(envelope(f.object, choices, usage))
+	}
+	return object{
+		"prompt_tokens": prompt, "completion_tokens": generated, "total_tokens": prompt + generated,
+		"prompt_tokens_details": object{"cached_tokens": cached}, "completion_tokens_details": object{"reasoning_tokens": reasoning},
+	}
+}
+
+// complete answers a request for choices that has been read.
+func (s *Server) complete(ctx context.Context, w *response, r *request, f format) error {
+	id, began := f.idPrefix+rand.Text(), time.Now()
+	envelope := func(kind string, choices []object, usage any) object {
+		return object{"id": id, "object": kind, "created": began.Unix(), "model": s.options.Name, "choices": choices, "usage": usage}
+	}
+	whole, err := s.run(ctx, r, func(p piece) error {
+		return w.event(envelope(f.chunkObject, []object{r.choice(f, p.index, p.Completion)}, nil))
+	})
+	if err != nil {
+		return err
+	}
+	if !r.stream {
+		choices := make([]object, len(whole))
+		for index, c := range whole {
+			choices[index] = r.choice(f, index, c)
+		}
+		return w.json(envelope(f.object, choices, r.usage(whole)))
 	}
 	if r.streamUsage {
-		if err := w.event(envelope(f.chunkObject, []object{}, usage)); err != nil {
+		if err := w.event(envelope(f.chunkObject, []object{}, r.usage(whole))); err != nil {
 			return err
 		}
 	}

@@ -66,6 +66,20 @@ func (f *fields) read(name string, target any, want string) bool {
 	return value != nil
 }
 
+// need reads a string that has to be there.
+func (f *fields) need(name string, target *string) {
+	f.require(f.read(name, target, "a string"), name, "a string")
+}
+
+// ignore takes members that cannot change the answer.
+func (f *fields) ignore(names ...string) {
+	for _, name := range names {
+		f.take(name)
+	}
+}
+
+func (f *fields) ignoreRest() { clear(f.unread) }
+
 func (f *fields) readBool(name string, target *bool) { f.read(name, target, "true or false") }
 
 func readNumber[T int | float64](f *fields, name string, target *T, low, high T) bool {
@@ -84,6 +98,15 @@ func (f *fields) within(name string, value json.RawMessage, read func(*fields)) 
 	f.require(value == nil || json.Unmarshal(value, &inner.unread) == nil, name, "an object")
 	read(inner)
 	f.fail(inner.finish())
+}
+
+// each reads a list of objects, which may be nil.
+func (f *fields) each(name string, value json.RawMessage, want string, read func(*fields)) {
+	var list []json.RawMessage
+	f.require(value == nil || json.Unmarshal(value, &list) == nil, name, want)
+	for i := 0; i < len(list) && f.err == nil; i++ {
+		f.within(fmt.Sprintf("%s[%d]", name, i), list[i], read)
+	}
 }
 
 // allowOnly takes a member that we do not implement, if it has one of the values that change nothing.

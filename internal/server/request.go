@@ -15,7 +15,7 @@ const (
 	maxStopBytes   = 256
 )
 
-// A request is what the two kinds of completion have in common.
+// A request is what each route makes of its body.
 type request struct {
 	prompts  []cleave.Prompt
 	decoding cleave.Decoding
@@ -29,12 +29,11 @@ var ignored = []string{
 	"model", "user", "metadata", "store", "service_tier", "safety_identifier", "prompt_cache_key", "prompt_cache_retention",
 }
 
-// unimplemented parameters are taken at the values that change nothing.
+// unimplemented parameters are taken at the values that change nothing. A chat has read those for tools before.
 var unimplemented = []struct {
 	name    string
 	neutral []string
 }{
-	{"response_format", []string{`{"type":"text"}`}},
 	{"best_of", []string{"1"}},
 	{"suffix", []string{`""`}},
 	{"tools", []string{"[]"}},
@@ -48,9 +47,7 @@ var unimplemented = []struct {
 // readRequest reads the shared parameters over the given defaults.
 func readRequest(f *fields, defaults cleave.Decoding) *request {
 	r := &request{decoding: defaults, n: 1}
-	for _, name := range ignored {
-		f.take(name)
-	}
+	f.ignore(ignored...)
 	for _, parameter := range unimplemented {
 		f.allowOnly(parameter.name, parameter.neutral...)
 	}
@@ -61,21 +58,22 @@ func readRequest(f *fields, defaults cleave.Decoding) *request {
 		options.readBool("include_usage", &r.streamUsage)
 		options.take("include_obfuscation")
 	})
-	readLength(f, &r.decoding)
+	readFormat(f, "response_format", "json_schema", &r.decoding)
+	readLength(f, "stop", &r.decoding)
 	readSampling(f, &r.decoding)
 	readPenalties(f, &r.decoding)
 	return r
 }
 
-func readLength(f *fields, d *cleave.Decoding) {
+func readLength(f *fields, stopName string, d *cleave.Decoding) {
 	readNumber(f, "min_tokens", &d.MinNewTokens, 0, math.MaxInt32)
 	f.readBool("ignore_eos", &d.IgnoreEOS)
 	var stop oneOrMany[string]
-	if f.read("stop", &stop, "a string or a list of strings") {
+	if f.read(stopName, &stop, "a string or a list of strings") {
 		d.Stop = slices.DeleteFunc(stop, func(s string) bool { return s == "" })
 		tooLong := slices.ContainsFunc(d.Stop, func(s string) bool { return len(s) > maxStopBytes })
 		if len(d.Stop) > maxStops || tooLong { // the engine's one thread looks for them after every token
-			f.fail(invalid("stop", "want at most %d strings of at most %d bytes", maxStops, maxStopBytes))
+			f.fail(invalid(stopName, "want at most %d strings of at most %d bytes", maxStops, maxStopBytes))
 		}
 	}
 }

@@ -18,6 +18,8 @@ type object = map[string]any
 type response struct {
 	writer  http.ResponseWriter
 	started bool
+	// errorBody gives an error the route's form. lastWords, if set, does so for a stream of named events.
+	errorBody, lastWords func(*apiError) object
 }
 
 // errClientGone has the status that proxies log for it. No client reads it.
@@ -50,12 +52,18 @@ func (w *response) jsonWithStatus(status int, value object) error {
 	return w.write(status, "application/json", append(data, '\n'))
 }
 
-func (w *response) event(value object) error {
+func (w *response) event(value object) error { return w.eventAfter("", value) }
+
+func (w *response) namedEvent(value object) error {
+	return w.eventAfter(fmt.Sprintf("event: %s\n", value["type"]), value)
+}
+
+func (w *response) eventAfter(heading string, value object) error {
 	data, err := json.Marshal(value)
 	if err != nil {
 		return err
 	}
-	return w.write(http.StatusOK, eventStream, fmt.Appendf(nil, "data: %s\n\n", data))
+	return w.write(http.StatusOK, eventStream, fmt.Appendf(nil, "%sdata: %s\n\n", heading, data))
 }
 
 func (w *response) endEvents() error {
@@ -64,21 +72,30 @@ func (w *response) endEvents() error {
 
 // fail sends an error: as the last event if a stream has begun. If that fails, there is no one to tell.
 func (w *response) fail(e *apiError) {
+	if e.status == http.StatusTooManyRequests {
+		w.writer.Header().Set("Retry-After", "1")
+	}
+	switch {
+	case !w.started:
+		_ = w.jsonWithStatus(e.status, w.errorBody(e))
+	case w.lastWords != nil:
+		_ = w.namedEvent(w.lastWords(e))
+	default:
+		_ = w.event(w.errorBody(e))
+	}
+}
+
+func openAIError(e *apiError) object {
 	body := object{"message": e.message, "type": "invalid_request_error", "param": nil, "code": e.code}
 	if e.param != "" {
 		body["param"] = e.param
 	}
 	if e.status == http.StatusTooManyRequests {
 		body["type"] = "rate_limit_error"
-		w.writer.Header().Set("Retry-After", "1")
 	} else if e.status >= http.StatusInternalServerError {
 		body["type"] = "server_error"
 	}
-	if w.started {
-		_ = w.event(object{"error": body})
-	} else {
-		_ = w.jsonWithStatus(e.status, object{"error": body})
-	}
+	return object{"error": body}
 }
 
 // An apiError is an error in OpenAI's form.

@@ -1,4 +1,4 @@
-// Package server offers a model over HTTP, in the form of OpenAI's API. docs/serving.md lists the
+// Package server offers a model over HTTP, in the forms of OpenAI's and Anthropic's APIs. docs/serving.md lists the
 // routes, parameters and limits.
 package server
 
@@ -19,7 +19,7 @@ import (
 type Options struct {
 	// Name is the model's in responses.
 	Name string
-	// APIKey, if set, is the bearer token for every route but /health.
+	// APIKey, if set, is the bearer token or the x-api-key for every route but /health.
 	APIKey string
 	// MaxBodyBytes bounds a request's body, and MaxQueue the completions that run or wait.
 	MaxBodyBytes int64
@@ -55,6 +55,9 @@ func New(model *cleave.Model, options Options) *Server {
 	s.route(http.MethodGet, "/v1/models/{name...}", s.getModel)
 	s.route(http.MethodPost, "/v1/completions", s.completeText)
 	s.route(http.MethodPost, "/v1/chat/completions", s.completeChat)
+	s.route(http.MethodPost, "/v1/responses", s.respond)
+	s.route(http.MethodPost, messagesPath, s.createMessage)
+	s.route(http.MethodPost, messagesPath+"/count_tokens", s.countTokens)
 	if options.UpdateDir != "" {
 		s.routeUpdates()
 	}
@@ -69,7 +72,10 @@ const healthPath = "/health"
 // route adds a handler behind the checks that all share. Its error becomes the response.
 func (s *Server) route(method, path string, handle func(*response, *http.Request) error) {
 	s.HandleFunc(path, func(writer http.ResponseWriter, r *http.Request) {
-		w := &response{writer: writer}
+		w := &response{writer: writer, errorBody: openAIError}
+		if strings.HasPrefix(r.URL.Path, messagesPath) {
+			w.errorBody = anthropicError
+		}
 		r.Body = http.MaxBytesReader(writer, r.Body, s.options.MaxBodyBytes)
 		var err error
 		switch {
@@ -96,8 +102,11 @@ func (s *Server) route(method, path string, handle func(*response, *http.Request
 
 func (s *Server) authorized(r *http.Request) bool {
 	scheme, key, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	got, want := sha256.Sum256([]byte(key)), sha256.Sum256([]byte(s.options.APIKey))
-	return s.options.APIKey == "" || strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare(got[:], want[:]) == 1
+	matches := func(key string) bool {
+		got, want := sha256.Sum256([]byte(key)), sha256.Sum256([]byte(s.options.APIKey))
+		return subtle.ConstantTimeCompare(got[:], want[:]) == 1
+	}
+	return s.options.APIKey == "" || strings.EqualFold(scheme, "Bearer") && matches(key) || matches(r.Header.Get("X-Api-Key"))
 }
 
 // admit takes places in the queue, which the caller gives back with leave.

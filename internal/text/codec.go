@@ -8,7 +8,9 @@ import (
 
 	"github.com/cleave/cleave/internal/files/gguf"
 	"github.com/cleave/cleave/internal/text/chat"
+	"github.com/cleave/cleave/internal/text/grammar"
 	"github.com/cleave/cleave/internal/text/tokenizer"
+	"github.com/cleave/cleave/internal/text/turn"
 )
 
 var (
@@ -20,14 +22,24 @@ var (
 	ErrInvalidPrompt = errors.New("invalid prompt")
 )
 
-// A Message is one turn of a conversation.
-type Message = chat.Message
-
 // A Codec is a tokenizer and its chat template. It is safe for concurrent use.
 type Codec struct {
 	*tokenizer.Tokenizer
 	// Template fails only the requests that chat.
 	Template func() (*chat.Template, error)
+	// Trie is built for the first request that has a grammar.
+	Trie    func() *grammar.Vocabulary
+	special map[string]int
+}
+
+func newCodec(t *tokenizer.Tokenizer, own func() (chat.Sources, error), chatTemplate string) *Codec {
+	return &Codec{
+		Tokenizer: t, special: t.Special(),
+		Template: sync.OnceValues(func() (*chat.Template, error) { return chat.Load(own, chatTemplate, t.NamedTokens()) }),
+		Trie: sync.OnceValue(func() *grammar.Vocabulary {
+			return grammar.NewVocabulary(t.Size(), func(id int) (string, bool) { return t.Bytes(id), t.IsSpecial(id) })
+		}),
+	}
 }
 
 // Load reads the tokenizer in dir. A chatTemplate is a file to use in place of the one there.
@@ -36,7 +48,7 @@ func Load(dir, chatTemplate string) (*Codec, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Codec{t, sync.OnceValues(func() (*chat.Template, error) { return chat.Load(dir, chatTemplate, t.NamedTokens()) })}, nil
+	return newCodec(t, func() (chat.Sources, error) { return chat.Read(dir) }, chatTemplate), nil
 }
 
 // FromGGUF is Load for the metadata of the file at a path. The Codec does not refer to the metadata.
@@ -49,19 +61,25 @@ func FromGGUF(m gguf.Metadata, path, chatTemplate string) (*Codec, error) {
 	if err != nil {
 		return nil, err
 	}
-	own := gguf.Get(m, chat.GGUFKey, "")
-	return &Codec{t, sync.OnceValues(func() (*chat.Template, error) { return chat.LoadEmbedded(path, own, chatTemplate, t.NamedTokens()) })}, nil
+	own := chat.Sources{Path: path, Usual: gguf.Get(m, chat.GGUFKey, ""), ForTools: gguf.Get(m, chat.GGUFToolsKey, "")}
+	return newCodec(t, func() (chat.Sources, error) { return own, nil }, chatTemplate), nil
 }
 
-// EncodeChat adds no special tokens, as the template writes those that the model expects.
-func (c *Codec) EncodeChat(messages []Message, openReply bool) ([]int, error) {
+// Render returns the prompt of a conversation, which has all its special tokens, and the format of a reply.
+func (c *Codec) Render(conversation chat.Conversation) (string, turn.Format, error) {
 	template, err := c.Template()
 	if err != nil {
-		return nil, err
+		return "", turn.Format{}, err
 	}
-	prompt, err := template.Render(messages, openReply)
+	prompt, format, err := template.Render(conversation)
 	if err != nil {
-		return nil, fmt.Errorf("%w: chat template: %w", ErrInvalidPrompt, err)
+		err = fmt.Errorf("%w: chat template: %w", ErrInvalidPrompt, err)
 	}
-	return c.Encode(prompt, false)
+	return prompt, format, err
+}
+
+// SpecialID finds a special token by its text.
+func (c *Codec) SpecialID(text string) (id int, ok bool) {
+	id, ok = c.special[text]
+	return id, ok
 }

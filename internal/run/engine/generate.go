@@ -32,6 +32,8 @@ func (r *Request) finish(tokens []int) string {
 	switch {
 	case slices.Contains(r.EOS, tokens[len(tokens)-1]) || r.Stopped != nil && r.Stopped(tokens):
 		return FinishStop
+	case r.Grammar != nil && r.Grammar.Finished(tokens[len(r.Prompt):]):
+		return FinishStop
 	case len(tokens)-len(r.Prompt) >= r.MaxNewTokens:
 		return FinishLength
 	}

@@ -23,6 +23,8 @@ type Output struct {
 	Scores
 	// Prompt rates each token of the prompt but the first, on the first Output of a request that asks.
 	Prompt Scores
+	// Reused counts the tokens of the prompt that came from a cached prefix.
+	Reused int
 	// Steps counts the passes of the model that gave IDs.
 	Steps int
 	// Finish is set on the last Output.
@@ -54,7 +56,7 @@ func (s *Scores) extend(more Scores) {
 }
 
 func (o *Output) extend(more Output) {
-	o.IDs, o.Steps, o.Finish = append(o.IDs, more.IDs...), o.Steps+more.Steps, more.Finish
+	o.IDs, o.Steps, o.Reused, o.Finish = append(o.IDs, more.IDs...), o.Steps+more.Steps, more.Reused, more.Finish
 	o.Scores.extend(more.Scores)
 }
 
@@ -87,6 +89,9 @@ type job struct {
 	projection *Projection
 	// prompt gathers the scores that the first Output carries.
 	prompt Scores
+	// reused is Output.Reused, and is settled once the job has computed a token.
+	reused int
+	begun  bool
 	// exclusive, if set, is all that the job does.
 	exclusive func() error
 	// done is for the engine's goroutine alone.
@@ -101,7 +106,7 @@ type job struct {
 }
 
 func (j *job) emit(more Output) {
-	if j.observer != nil {
+	if more.Reused = j.reused; j.observer != nil {
 		j.observer(more)
 	}
 	j.mu.Lock()

@@ -17,6 +17,7 @@ type reply struct {
 
 func newReply(j *job, request *Request) *reply {
 	r := &reply{Request: request, job: j, random: request.random()}
+	r.barred = r.Filter != nil
 	for range 1 + mostGuesses {
 		r.drawChance()
 	}

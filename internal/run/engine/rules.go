@@ -3,7 +3,10 @@ package engine
 import (
 	"errors"
 	"math"
+	"math/bits"
 	"slices"
+
+	"github.com/cleave/cleave/internal/text/grammar"
 )
 
 var (
@@ -24,6 +27,11 @@ type Rules struct {
 	MinNewTokens int
 	// Suppress is never chosen, and SuppressFirst not as the first new token.
 	Suppress, SuppressFirst []int
+	// Filter, if set, changes the scores after the other rules, given the new tokens so far. It is called one
+	// step after another, and never with guesses.
+	Filter func(tokens []int, scores []float32)
+	// Grammar, if set, has the last word.
+	Grammar *grammar.Matcher
 	// Renormalize makes the changed scores log-probabilities again, which matters only to beams.
 	Renormalize bool
 }
@@ -34,7 +42,7 @@ func (r *Rules) countsTokens() bool { return r.PresencePenalty != 0 || r.Frequen
 
 // changeScores reports whether a rule applies after `generated` new tokens.
 func (r *Rules) changeScores(generated int) bool {
-	return r.penalizes() || r.countsTokens() || len(r.Bias) > 0 || r.NoRepeatNGram > 0 ||
+	return r.penalizes() || r.countsTokens() || len(r.Bias) > 0 || r.NoRepeatNGram > 0 || r.Filter != nil || r.Grammar != nil ||
 		generated < r.MinNewTokens || len(r.Suppress) > 0 || generated == 0 && len(r.SuppressFirst) > 0
 }
 
@@ -77,6 +85,27 @@ func (r *Request) apply(scores, raw []float32, offset float32, tokens []int) {
 	}
 	if generated < r.MinNewTokens {
 		forbid(scores, r.EOS)
+	}
+	if r.Filter != nil {
+		r.Filter(tokens[len(r.Prompt):], scores)
+	}
+	if r.Grammar != nil {
+		keepOnly(scores, r.Grammar.Mask(tokens[len(r.Prompt):]))
+	}
+}
+
+var allForbidden = slices.Repeat([]float32{forbidden}, 32)
+
+func keepOnly(scores []float32, mask grammar.Mask) {
+	for i := 0; 32*i < len(scores); i++ {
+		block := scores[32*i : min(32*i+32, len(scores))]
+		if i >= len(mask) || mask[i] == 0 {
+			copy(block, allForbidden)
+			continue
+		}
+		for refused := ^mask[i] & (1<<len(block) - 1); refused != 0; refused &= refused - 1 {
+			block[bits.TrailingZeros32(refused)] = forbidden
+		}
 	}
 }
 

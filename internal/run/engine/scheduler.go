@@ -198,6 +198,9 @@ func (s *scheduler) guesses(seq *sequence) []int {
 
 func (s *scheduler) add(j *job, seq *sequence, count int) {
 	first, row, guesses := seq.Cached(), len(s.step.Tokens), s.guesses(seq)
+	if !j.begun {
+		j.reused, j.begun = first, true
+	}
 	s.cache.Extend(&seq.Sequence, count, guesses, &s.step)
 	s.writers, s.speculator.guessed = append(s.writers, seq), s.speculator.guessed+int64(len(guesses))
 	tokens := append(seq.Tokens[:seq.Cached()], guesses...)

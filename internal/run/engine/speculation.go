@@ -134,6 +134,11 @@ func (p *speculator) begin(seq *sequence, room int) {
 	if r.looked, r.drafted, r.taken = r.looked[:0], r.drafted[:0], r.taken[:0]; p.Lookup {
 		r.looked = guess.Lookup(r.looked, seq.Tokens, room)
 	}
+	if r.Grammar != nil {
+		if forced := r.Grammar.Forced(seq.Tokens[len(r.Prompt):], room); len(forced) > 0 {
+			r.looked = guess.Forced(r.looked, forced)
+		}
+	}
 }
 
 // weigh returns the best rate of the offers, if some sequences each drafted so many more tokens in so many seconds.

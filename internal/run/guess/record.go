@@ -20,16 +20,28 @@ var (
 )
 
 const (
-	firstDrafted = Clue(len(matchLengths))
+	forced       = Clue(len(matchLengths))
+	firstDrafted = forced + 1
 	// AnyDrafted stands for a token that a draft has yet to give.
 	AnyDrafted = firstDrafted + Clue(len(confidences))
 )
 
 // usualChances hold until guesses have been checked.
-var usualChances = [AnyDrafted + 1]float64{0.15, 0.3, 0.45, 0.55, 0.7, 0.8, 0.9, 0.95, 0.25, 0.4, 0.55, 0.7, 0.85, 0.95, 0.65}
+var usualChances = [AnyDrafted + 1]float64{0.15, 0.3, 0.45, 0.55, 0.7, 0.8, 0.9, 0.95, 0.9, 0.25, 0.4, 0.55, 0.7, 0.85, 0.95, 0.65}
 
 func matched(token, length int) Guess {
 	return Guess{token, Clue(sort.SearchInts(matchLengths[:], length+1) - 1)}
+}
+
+// Forced puts the tokens that a grammar forces in place of some guesses, unless those begin with them and go further.
+func Forced(guesses []Guess, tokens []int) []Guess {
+	for i, token := range tokens {
+		if i >= len(guesses) || guesses[i].Token != token {
+			guesses = append(guesses[:i], Guess{})
+		}
+		guesses[i] = Guess{token, forced}
+	}
+	return guesses
 }
 
 // Drafted is the guess of a model that gave its token a probability.

@@ -6,82 +6,89 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"sync"
 
 	"github.com/cleave/cleave/internal/files/jsonfile"
 	"github.com/cleave/cleave/internal/files/textfile"
 )
 
-// File holds a model's template, and wins over the one in tokenizer_config.json.
-const File = "chat_template.jinja"
+const (
+	// File holds a model's template, and wins over the one in tokenizer_config.json. A few models have another for tools.
+	File, ToolsFile = "chat_template.jinja", "additional_chat_templates/tool_use.jinja"
+	// GGUFKey and GGUFToolsKey hold them in such a file.
+	GGUFKey, GGUFToolsKey = "tokenizer.chat_template", GGUFKey + ".tool_use"
 
-// GGUFKey holds the template in such a file.
-const GGUFKey = "tokenizer.chat_template"
+	maxTemplateBytes = 256 << 10 // the longest in use have about 20 KB
+)
 
 // ErrNoTemplate marks a model that came without a template.
 var ErrNoTemplate = errors.New("the model has no chat template")
 
-var errGiveOne = fmt.Errorf("%w; give one with --chat-template", ErrNoTemplate)
+// Sources are the texts of a model's templates, which may be empty, and the file that errors name.
+type Sources struct{ Path, Usual, ForTools string }
 
-// Load reads the template of the tokenizer in dir or, if override is set, that file. It may use the
-// tokens by their names, such as bos_token.
-func Load(dir, override string, tokens map[string]string) (*Template, error) {
-	configPath := filepath.Join(dir, "tokenizer_config.json")
-	config := map[string]json.RawMessage{}
-	if err := jsonfile.Read(configPath, &config); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
+// Read finds the templates of the tokenizer in a folder.
+func Read(dir string) (Sources, error) {
+	s, err := readFile(filepath.Join(dir, File))
+	if errors.Is(err, fs.ErrNotExist) {
+		return readConfig(filepath.Join(dir, "tokenizer_config.json"))
+	} else if err != nil {
+		return s, err
 	}
-	path := override
-	if path == "" {
-		path = filepath.Join(dir, File)
+	forTools, err := readFile(filepath.Join(dir, ToolsFile))
+	if s.ForTools = forTools.Usual; errors.Is(err, fs.ErrNotExist) {
+		return s, nil
 	}
+	return s, err
+}
+
+func readFile(path string) (Sources, error) {
 	data, err := textfile.ReadUTF8(path, maxTemplateBytes)
-	source := string(data)
-	if override == "" && errors.Is(err, fs.ErrNotExist) {
-		path = configPath
-		source, err = defaultTemplate(path, config["chat_template"])
+	if err == nil && len(data) == 0 {
+		err = fmt.Errorf("%s: chat template: it has 0 bytes", path)
 	}
-	if err != nil {
-		return nil, err
-	}
-	return compileFrom(path, source, tokens)
+	return Sources{Path: path, Usual: string(data)}, err
 }
 
-// LoadEmbedded is Load for a template that lies within the file at a path. It is "" if there is none.
-func LoadEmbedded(path, source, override string, tokens map[string]string) (*Template, error) {
-	if override != "" {
-		data, err := textfile.ReadUTF8(override, maxTemplateBytes)
-		if err != nil {
-			return nil, err
-		}
-		path, source = override, string(data)
-	} else if source == "" {
-		return nil, errGiveOne
+// readConfig takes a string, or a list of named templates.
+func readConfig(path string) (Sources, error) {
+	s, config := Sources{Path: path}, map[string]json.RawMessage{}
+	if err := jsonfile.Read(path, &config); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return s, err
 	}
-	return compileFrom(path, source, tokens)
-}
-
-func compileFrom(path, source string, tokens map[string]string) (*Template, error) {
-	template, err := compile(source, tokens)
-	if err != nil {
-		return nil, fmt.Errorf("%s: chat template: %w", path, err)
-	}
-	return template, nil
-}
-
-// defaultTemplate takes a string, or a list of named templates.
-func defaultTemplate(path string, value json.RawMessage) (string, error) {
-	var source string
 	var named []struct{ Name, Template string }
-	if value != nil && json.Unmarshal(value, &source) != nil && json.Unmarshal(value, &named) != nil {
-		return "", fmt.Errorf("%s: chat_template: want a string or a list of named templates", path)
+	if value := config["chat_template"]; value != nil && json.Unmarshal(value, &s.Usual) != nil && json.Unmarshal(value, &named) != nil {
+		return s, fmt.Errorf("%s: chat_template: want a string or a list of named templates", path)
 	}
 	for _, entry := range named {
-		if entry.Name == "default" {
-			source = entry.Template
+		switch entry.Name {
+		case "default":
+			s.Usual = entry.Template
+		case "tool_use":
+			s.ForTools = entry.Template
 		}
 	}
-	if source == "" {
-		return "", errGiveOne
+	return s, nil
+}
+
+// Load compiles the model's own templates or, if override is set, that file. They may use the tokens by their
+// names, such as bos_token.
+func Load(own func() (Sources, error), override string, tokens map[string]string) (*Template, error) {
+	if override != "" {
+		own = func() (Sources, error) { return readFile(override) }
 	}
-	return source, nil
+	s, err := own()
+	if err != nil {
+		return nil, err
+	} else if s.Usual == "" {
+		return nil, fmt.Errorf("%w; give one with --chat-template", ErrNoTemplate)
+	}
+	t := &Template{tokens: tokens}
+	if t.usual, err = compile(s.Usual); err != nil {
+		return nil, fmt.Errorf("%s: chat template: %w", s.Path, err)
+	}
+	if s.ForTools != "" {
+		t.forTools = sync.OnceValues(func() (*program, error) { return compile(s.ForTools) })
+	}
+	return t, nil
 }

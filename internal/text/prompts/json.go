@@ -29,7 +29,7 @@ func parseLine(line []byte) (Entry, error) {
 	return parseValue(value)
 }
 
-// parseValue takes a string, a list of ids, or an object with one of them under a prompt key.
+// parseValue takes a string, a list of ids, or an object with one of them under a prompt key, or with messages.
 func parseValue(value json.RawMessage) (Entry, error) {
 	var entry Entry
 	var object map[string]json.RawMessage
@@ -41,12 +41,15 @@ func parseValue(value json.RawMessage) (Entry, error) {
 				break
 			}
 		}
+		if value[0] == '{' && object["messages"] != nil {
+			return Entry{Chat: object}, nil
+		}
 	}
 	isList := value[0] == '[' && !bytes.Contains(value, []byte("null")) // which would read as id 0
 	if value[0] == '"' && json.Unmarshal(value, &entry.Text) == nil || isList && json.Unmarshal(value, &entry.IDs) == nil {
 		return entry, nil
 	}
-	return Entry{}, fmt.Errorf("want a string, a list of token ids, or an object with one under %s", strings.Join(promptKeys, ", "))
+	return Entry{}, fmt.Errorf("want a string, a list of token ids, or an object with one under %s, or with messages", strings.Join(promptKeys, ", "))
 }
 
 // readDocument reads a file that is one JSON value, of which start has been scanned: a prompt or a

@@ -4,6 +4,7 @@ package prompts
 import (
 	"bufio"
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -18,10 +19,11 @@ import (
 // maxBytes bounds one prompt, and a JSON list of them.
 const maxBytes = 64 << 20
 
-// An Entry is text or, if IDs is not nil, token ids.
+// An Entry is text or, if IDs is not nil, token ids or, if Chat is not nil, the members of a chat request.
 type Entry struct {
 	Text string
 	IDs  []int
+	Chat map[string]json.RawMessage
 	// Origin names the entry in errors.
 	Origin string
 	// OtherKeys are those of its JSON object that do not hold the prompt, sorted.

@@ -159,6 +159,9 @@ func (s *spec) compile() (*Tokenizer, error) {
 	if t.decoders, err = compileDecoders(s.Decoder); err != nil {
 		return nil, err
 	}
+	for _, step := range s.Decoder.steps() {
+		t.byteLevel, t.byteFallback = t.byteLevel || step.Type == "ByteLevel", t.byteFallback || step.Type == "ByteFallback"
+	}
 	if t.template, err = compileTemplate(s.PostProcessor); err != nil {
 		return nil, err
 	}

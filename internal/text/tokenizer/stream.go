@@ -63,3 +63,31 @@ func (s *Stream) take() string {
 	s.text = s.text[:0]
 	return text
 }
+
+// Bytes returns what a token adds in the middle of a text, which may be part of a character.
+func (t *Tokenizer) Bytes(id int) string {
+	piece := t.Piece(id)
+	if b, ok := parseByteToken(piece); ok && t.byteFallback {
+		return string([]byte{b})
+	} else if t.byteLevel {
+		return fromByteChars(piece)
+	}
+	s := t.newStream(false, true)
+	s.decode("a") // only a first token loses its space
+	s.take()
+	return s.Push(id) + s.Flush()
+}
+
+// IsSpecial reports whether a token is left out of a reply's text.
+func (t *Tokenizer) IsSpecial(id int) bool { return t.added.special[t.Piece(id)] }
+
+// Special returns the ids of the special tokens by their texts.
+func (t *Tokenizer) Special() map[string]int {
+	ids := map[string]int{}
+	for id, text := range t.added.texts {
+		if t.added.special[text] {
+			ids[text] = id
+		}
+	}
+	return ids
+}

@@ -21,10 +21,12 @@ type Tokenizer struct {
 	preTokenizers []preTokenizer
 	model         *bpe
 	decoders      []newDecoder
-	template      template
-	infill        *infill
-	bos, eos      int // noToken when there is none
-	named         map[string]string
+	// byteLevel and byteFallback say which of the decoders turn tokens into bytes.
+	byteLevel, byteFallback bool
+	template                template
+	infill                  *infill
+	bos, eos                int // noToken when there is none
+	named                   map[string]string
 }
 
 const noToken = -1

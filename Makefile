@@ -6,7 +6,7 @@ PYTHON_TOOLS := $(TOOLS)/python/bin
 GPU_SHAPE := bench/shapes/llama-7b
 SHELL_SCRIPTS := $(wildcard scripts/*.sh) .ci/run .ci/api .ci/isa/check .ci/quick-cc
 
-.PHONY: build dist test lint check-api check-isa check-sanitizers check-races check-gpu record-release clean
+.PHONY: build dist sdks test lint check-api check-isa check-sanitizers check-races check-gpu record-release clean
 
 build:
 	go build -o cleave ./cmd/cleave
@@ -14,11 +14,19 @@ build:
 dist:
 	GOFLAGS=-trimpath scripts/dist.sh dist
 
-# Without oneCCL or NVRTC their tests are skipped, except in CI, where they fail. Go's test cache is
+sdks: $(TOOLS)/sdks/installed
+
+$(TOOLS)/sdks/installed:
+	python3 -m venv $(TOOLS)/sdks
+	$(TOOLS)/sdks/bin/pip install --quiet openai==3.76.1 anthropic==2.25.0
+	touch $@
+
+# Without oneCCL, NVRTC or the SDKs their tests are skipped, except in CI, where they fail. Go's test cache is
 # off, as it would repeat a skip after the missing tool has been installed.
 test:
 	scripts/install-oneccl.sh $(TOOLS)/oneccl || echo "Going on without oneCCL."
 	scripts/install-cuda.sh $(TOOLS)/cuda || echo "Going on without NVRTC."
+	$(MAKE) sdks || echo "Going on without OpenAI's and Anthropic's SDKs."
 	go run ./internal/testkit/gotest -count=1 -timeout 15m ./...
 
 # check-isa compiles Arm's sources with the same warnings.

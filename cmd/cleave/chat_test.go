@@ -10,6 +10,7 @@ import (
 
 	"github.com/cleave/cleave"
 	"github.com/cleave/cleave/internal/testkit/testmodel"
+	"github.com/cleave/cleave/internal/testkit/testparrot"
 )
 
 func withChatModel(args ...string) []string {
@@ -75,5 +76,34 @@ func TestCtrlCStopsAReplyAndNotTheRanks(t *testing.T) {
 	}
 	if err := command.Wait(); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestReasoningStaysOffStdout(t *testing.T) {
+	dir := testparrot.Write(t, "{# <think> #}x", map[int]string{1: "<think>Hm.</think>12"})
+	if got := runCleave(t, "hello\n", "chat", "-m", dir); got != (outcome{"12\n", "Hm.\n\n", 0}) {
+		t.Errorf("chat gives %+v", got)
+	}
+	schema := filepath.Join(t.TempDir(), "schema.json")
+	testmodel.WriteJSON(t, schema, map[string]any{"const": 1})
+	if got := succeed(t, "", "generate", "-m", dir, "--chat", "--json-schema", schema, "hello"); got != "1\n" {
+		t.Errorf("generate gives %q", got)
+	}
+	var dimmed strings.Builder
+	if err := (&replyPrinter{reasoning: &dimmed, dims: true}).print(cleave.Completion{Reasoning: "Hm."}); err != nil || dimmed.String() != "\x1b[2mHm.\x1b[0m" {
+		t.Errorf("a terminal gets %q", &dimmed)
+	}
+}
+
+func TestAnInputLineMayBeAChatRequest(t *testing.T) {
+	dir := testparrot.Write(t, "{{ messages[0].content }}{{ mark }}", map[int]string{3: "hello"})
+	const line = `{"messages": [{"role": "user", "content": "ab"}], "chat_template_kwargs": {"mark": "!"}, "max_tokens": 4}`
+	for command, want := range map[string]string{"tokenize": "97,98,33\n", "generate": "hell\n"} {
+		if got := succeed(t, line, command, "-m", dir); got != want {
+			t.Errorf("%s gives %q, want %q", command, got, want)
+		}
+	}
+	if got := succeed(t, "", "tokenize", "-m", dir, "--chat", "--system", "c", "ab"); got != "99\n" {
+		t.Errorf("--chat gives %q", got)
 	}
 }

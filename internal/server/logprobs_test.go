@@ -53,7 +53,7 @@ func TestEchoScoresThePromptAsTransformersDoes(t *testing.T) {
 
 func TestNoTokensAreGeneratedOnRequest(t *testing.T) {
 	status, got := start(t, nil).ask(textRoute, `{"prompt": "the cat", "echo": true, "max_tokens": 0, "n": 2}`)
-	if status != http.StatusOK || got.Choices[1].Text != "the cat" || got.Choices[1].Finish != "length" || got.Usage["completion_tokens"] != 0 {
+	if status != http.StatusOK || got.Choices[1].Text != "the cat" || got.Choices[1].Finish != "length" || got.Usage.Completion != 0 {
 		t.Errorf("got %+v", got)
 	}
 }

@@ -38,9 +38,13 @@ type fixture struct {
 }
 
 func start(t testing.TB, change func(*Options)) *fixture {
-	model, err := cleave.Open(t.Context(), modelDir, cleave.Options{
+	return startWith(t, modelDir, cleave.Options{
 		DType: "fp32", Threads: 1, Tokenizer: "../text/tokenizer/testdata/tiny", ChatTemplate: "../../testdata/chat/template.jinja",
-	})
+	}, change)
+}
+
+func startWith(t testing.TB, dir string, loading cleave.Options, change func(*Options)) *fixture {
+	model, err := cleave.Open(t.Context(), dir, loading)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -113,9 +117,15 @@ type choice struct {
 	}
 }
 
+type usage struct {
+	Prompt     int `json:"prompt_tokens"`
+	Completion int `json:"completion_tokens"`
+	Total      int `json:"total_tokens"`
+}
+
 type reply struct {
 	Choices []choice
-	Usage   map[string]int
+	Usage   usage
 	Error   struct{ Message, Type, Param, Code string }
 }
 
@@ -157,7 +167,7 @@ func TestCompletionsFollowTransformers(t *testing.T) {
 	want := testmodel.ReadAnswers(t, modelDir)
 	ids, _ := json.Marshal(want.PromptIDs)
 	_, got := start(t, nil).ask(textRoute, fmt.Sprintf(`{"prompt": [%s, %[1]s], "max_tokens": %d, "ignore_eos": true, "return_token_ids": true}`, ids, len(want.Greedy)))
-	usage := map[string]int{"prompt_tokens": 2 * len(want.PromptIDs), "completion_tokens": 2 * len(want.Greedy), "total_tokens": 2 * (len(want.PromptIDs) + len(want.Greedy))}
+	usage := usage{2 * len(want.PromptIDs), 2 * len(want.Greedy), 2 * (len(want.PromptIDs) + len(want.Greedy))}
 	if len(got.Choices) != 2 || !slices.Equal(got.Choices[1].IDs, want.Greedy) || got.Choices[1].Finish != "length" || !reflect.DeepEqual(got.Usage, usage) {
 		t.Errorf("got %+v, want %v and %v", got, want.Greedy, usage)
 	}
@@ -188,7 +198,7 @@ func TestChatGivesWhatTheModelGives(t *testing.T) {
 	want, err := f.server.model.Generate(t.Context(), cleave.Prompt{Messages: []cleave.Message{{Role: "system", Content: "a\nb"}}}, cleave.Decoding{MaxNewTokens: 9})
 	_, got := f.ask(chatRoute, `{"model": "any", "messages": [{"role": "developer", "content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]}],
 		"max_completion_tokens": 9, "temperature": 0, "logprobs": true, "top_logprobs": 3, "presence_penalty": 0.0, "tools": [], "audio": null}`)
-	if err != nil || len(got.Choices) != 1 || got.Choices[0].Message.Content != want.Text || got.Usage["prompt_tokens"] != len(want.PromptIDs) {
+	if err != nil || len(got.Choices) != 1 || got.Choices[0].Message.Content != want.Text || got.Usage.Prompt != len(want.PromptIDs) {
 		t.Fatalf("got %+v, want %+v (%v)", got, want, err)
 	}
 	for i, token := range got.Choices[0].Logprobs.Content {
@@ -231,7 +241,7 @@ func TestRefusals(t *testing.T) {
 		{chatRoute, `{"messages": [{"role": "tool", "content": "a"}]}`, 400, "has no tools"},
 		{chatRoute, `{` + hello + `, "chat_template": "a"}`, 400, "chat_template"},
 		{chatRoute, `{` + hello + `, "tools": [{}]}`, 400, "tools"},
-		{chatRoute, `{` + hello + `, "response_format": {"type": "json_object"}}`, 400, "response_format"},
+		{chatRoute, `{` + hello + `, "response_format": {"type": "xml"}}`, 400, "response_format"},
 	} {
 		if status, got := f.ask(c.path, c.body); status != c.status || !strings.Contains(got.Error.Message, c.mention) || got.Error.Type != "invalid_request_error" {
 			t.Errorf("%s %.80s: got %d %+v, want %d and %q", c.path, c.body, status, got.Error, c.status, c.mention)

@@ -35,6 +35,7 @@ func generate(t *testing.T, e *Engine, r Request) (all Output) {
 		}
 		all.extend(output)
 	}
+	all.Reused = 0 // which depends on what else has run
 	return all
 }
 

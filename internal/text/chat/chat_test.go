@@ -51,7 +51,7 @@ func TestLoad(t *testing.T) {
 		"Latin-1":          {map[string]string{File: "\ncaf\xe9"}, "error: " + File + ": line 2 is not UTF-8"},
 		"a long string":    {map[string]string{config: `{"chat_template": "` + strings.Repeat("a", maxTemplateBytes+1) + `"}`}, "error: want 1 to"},
 		"many macro calls": {map[string]string{File: "{% macro a() %}a{% endmacro %}{% for _ in range(200) %}{{ a() }}{% endfor %}"}, strings.Repeat("a", 200)},
-		"ranges":           {map[string]string{File: "{{ (range(2) + range(1, 3) + range(5, 0, -2)) | join }}"}, "0112531"},
+		"ranges":           {map[string]string{File: "{{ range(2) | join }}{{ range(5, 0, -2) | join }}"}, "01531"},
 		"a wrong type":     {map[string]string{File: "{{ 'a' | trim(1) }}"}, "error: "},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -173,21 +173,14 @@ func (b *Builder) Both(x, y *Language) *Language {
 	} else if y == Anything || x == y {
 		return x
 	}
-	return b.combine(x, y, func(inX, inY bool) bool { return inX && inY })
-}
-
-// Either has the strings of x and those of y.
-func (b *Builder) Either(x, y *Language) *Language {
-	return b.combine(x, y, func(inX, inY bool) bool { return inX || inY })
+	return b.combine(x, y, true)
 }
 
 // Without has the strings of x that are not in y.
-func (b *Builder) Without(x, y *Language) *Language {
-	return b.combine(x, y, func(inX, inY bool) bool { return inX && !inY })
-}
+func (b *Builder) Without(x, y *Language) *Language { return b.combine(x, y, false) }
 
 // combine walks both languages at once. A state of -1 has left its language.
-func (b *Builder) combine(x, y *Language, keeps func(inX, inY bool) bool) *Language {
+func (b *Builder) combine(x, y *Language, inY bool) *Language {
 	start := [2]int32{int32(min(len(x.states), 1) - 1), int32(min(len(y.states), 1) - 1)}
 	return Explore(b, start, func(at [2]int32, add func(rune, rune, [2]int32)) bool {
 		var sides [2]languageState
@@ -208,12 +201,12 @@ func (b *Builder) combine(x, y *Language, keeps func(inX, inY bool) bool) *Langu
 					high, to[i] = min(high, rest[0].high), rest[0].to
 				}
 			}
-			if keeps(to[0] >= 0, to[1] >= 0) || keeps(to[0] >= 0, false) {
+			if to[0] >= 0 && (to[1] >= 0 || !inY) {
 				add(low, high, to)
 			}
 			low = high + 1
 		}
-		return keeps(sides[0].accepts, sides[1].accepts)
+		return sides[0].accepts && sides[1].accepts == inY
 	})
 }
 

@@ -38,7 +38,7 @@ type callFormat struct {
 	signs                   []string
 	open, middle, next, end pattern
 	notation                notation
-	// asTags and asPython have pairs of key KEY value VALUE. The first ends a value with padding and valueEnd.
+	// asTags and asPython have pairs of key KEY value VALUE. asTags has padding around a value, and then valueEnd.
 	key, value        pattern
 	padding, valueEnd string
 	// argumentsKey is what an envelope calls them.
@@ -165,7 +165,6 @@ func (c *callFormat) markers() []string {
 
 // trigger is where a call is known to begin.
 func (c *callFormat) trigger() pattern {
-	// What follows a lone marker is a call or a mistake, and no answer.
 	return pattern(strings.TrimSuffix(string(c.open), "~")) + c.unmarked
 }
 

@@ -87,8 +87,7 @@ func (r *Request) freeText(group *g.Expression) *g.Expression {
 // callGroup is all from an open marker to its end marker.
 func (r *Request) callGroup(compiler *schema.Compiler) (*g.Expression, error) {
 	f := r.calls
-	middle, closing := f.middle.spell(), g.Nothing
-	opening := g.Nothing
+	opening, middle, closing := g.Nothing, f.middle.spell(), g.Nothing
 	if f.notation == inEnvelope {
 		opening, middle, closing = pattern(`\{~"name": ?"`).spell(), pattern(`",~"`+f.argumentsKey+`": ?`).spell(), pattern(`~\}`).spell()
 	} else if f.notation == asJSON {

@@ -34,7 +34,7 @@ const gemmaQuote = `<|"|>`
 
 // A callFormat is: open NAME middle ARGUMENTS, then any more calls after next, and then end.
 type callFormat struct {
-	// signs are all in a template of this format.
+	// signs are all in a template of this format. One may have alternatives, with " or " between them.
 	signs                   []string
 	open, middle, next, end pattern
 	notation                notation
@@ -55,7 +55,7 @@ type callFormat struct {
 // callFormats are tried in order.
 var callFormats = []*callFormat{
 	{ // gpt-oss
-		signs: []string{"<|channel|>", "to=functions."}, single: true, stop: "<|call|>",
+		signs: []string{"<|channel|>", "<|call|>"}, single: true, stop: "<|call|>",
 		open:   `(<|channel|>(commentary|analysis))? to=functions\.`,
 		middle: `(<|channel|>(commentary|analysis))? ?(<|constrain|> ?)?(json|code)?<|message|>`,
 	},
@@ -79,7 +79,7 @@ var callFormats = []*callFormat{
 		next: `~<｜tool▁call▁end｜>~<｜tool▁call▁begin｜>`, end: `~<｜tool▁call▁end｜>~<｜tool▁calls▁end｜>`,
 	},
 	{ // LFM2
-		signs: []string{"List of tools: ", "<|im_start|>"}, notation: asPython,
+		signs: []string{"<|tool_call_start|> or List of tools: ", "<|im_start|>"}, notation: asPython,
 		open: `<|tool_call_start|>~\[~`, middle: `\(~`, value: `~=~`, next: `~\)~,~`, end: `~\)~\]~<|tool_call_end|>`,
 	},
 	{ // GLM
@@ -133,7 +133,9 @@ type Format struct {
 
 // Find goes by the text of a template, as a fine-tune may have another family's.
 func Find(template string) (f Format) {
-	lacks := func(sign string) bool { return !strings.Contains(template, sign) }
+	lacks := func(sign string) bool {
+		return !slices.ContainsFunc(strings.Split(sign, " or "), func(text string) bool { return strings.Contains(template, text) })
+	}
 	if at := slices.IndexFunc(callFormats, func(c *callFormat) bool { return !slices.ContainsFunc(c.signs, lacks) }); at >= 0 {
 		f.calls = callFormats[at]
 	}

@@ -29,7 +29,7 @@ func tools(t *testing.T) []Tool {
 
 // The key of each family stands for its template. A reply has both calls, or the first in a format with only one.
 var replies = map[string]string{
-	"<|channel|> to=functions.": `<|channel|>commentary to=functions.note_down <|constrain|>json<|message|>` + first,
+	"<|channel|><|call|>": `<|channel|>commentary to=functions.note_down <|constrain|>json<|message|>` + first,
 	"<|tool_call>": `<|tool_call>call:note_down{days:3,near:{on:[true,null]},text:<|"|>` + raw + `<|"|>}<tool_call|>` +
 		`<|tool_call>call:note_down{text:<|"|>644<|"|>}<tool_call|>`,
 	"<|tool_calls_section_begin|>": `<|tool_calls_section_begin|><|tool_call_begin|>functions.note_down:0<|tool_call_argument_begin|>` + first +
@@ -120,7 +120,7 @@ func TestEachFormatIsReadAndEnforced(t *testing.T) {
 }
 
 func TestRepliesAreTakenApart(t *testing.T) {
-	const qwen, xml, harmony, llama = "<think><tool_call>", "<tool_call><function=", "<|channel|> to=functions.", `<|start_header_id|>"parameters": `
+	const qwen, xml, harmony, llama = "<think><tool_call>", "<tool_call><function=", "<|channel|><|call|>", `<|start_header_id|>"parameters": `
 	const call = `<tool_call>{"name": "note"}</tool_call>`
 	called := []string{"note{}"}
 	for _, c := range []struct {

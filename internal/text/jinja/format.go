@@ -132,7 +132,7 @@ func (r *run) braces(format string, a arguments) string {
 }
 
 func (r *run) lay(value any, l layout) string {
-	sign, text := "", ""
+	var sign, text string
 	if l.verb == "s" && l.sign == "" && !l.grouped {
 		if text = textOf(value); l.precision >= 0 {
 			text = r.slice(text, 0, l.precision, nil).(string)

@@ -20,8 +20,8 @@ func (p *parser) loop() block {
 	}
 	l.recursive = p.accept("recursive")
 	var end string
-	if l.body, _, end = p.framed(true, append(slices.Clone(l.to.names), "loop"), "else", "endfor"); end == "else" {
-		l.otherwise, _, _ = p.framed(p.frame.inLoop && !l.recursive, nil, "endfor")
+	if l.body, end = p.framed(true, append(slices.Clone(l.to.names), "loop"), "else", "endfor"); end == "else" {
+		l.otherwise, _ = p.framed(p.frame.inLoop && !l.recursive, nil, "endfor")
 	}
 	return func(s *scope) signal { return l.run(s, source(s), 0) }
 }

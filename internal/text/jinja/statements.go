@@ -60,13 +60,13 @@ func (p *parser) rest(ends ...string) (block, string) {
 }
 
 // framed is rest for a body with variables of its own, of which some are given.
-func (p *parser) framed(inLoop bool, given []string, ends ...string) (block, *frame, string) {
+func (p *parser) framed(inLoop bool, given []string, ends ...string) (block, string) {
 	f := p.enter(inLoop)
 	for _, name := range given {
 		f.used[name] = true
 	}
 	body, end := p.rest(ends...)
-	return p.leave(body), f, end
+	return p.leave(body), end
 }
 
 func printing(value expression) block {
@@ -108,7 +108,7 @@ func (p *parser) statement(name string) block {
 	case "filter":
 		return p.filtered(p.filter(), "endfilter", func(s *scope, value any) { printing(constant(value))(s) })
 	case "generation":
-		body, _, _ := p.framed(false, nil, "endgeneration")
+		body, _ := p.framed(false, nil, "endgeneration")
 		return func(s *scope) signal { return body(s.inner()) }
 	case "break", "continue":
 		if !p.frame.inLoop {
@@ -228,7 +228,7 @@ func (p *parser) filtered(first suffix, end string, take func(*scope, any)) bloc
 	for p.accept("|") {
 		filters = append(filters, p.filter())
 	}
-	body, _, _ := p.framed(p.frame.inLoop, nil, end)
+	body, _ := p.framed(p.frame.inLoop, nil, end)
 	return func(s *scope) signal {
 		inner := s.inner()
 		text, ended := inner.capture(body)
@@ -254,7 +254,7 @@ func (p *parser) with() block {
 		p.expect("=")
 		values = append(values, p.expression())
 	}
-	body, _, _ := p.framed(p.frame.inLoop, names, "endwith")
+	body, _ := p.framed(p.frame.inLoop, names, "endwith")
 	return func(s *scope) signal {
 		inner := s.inner()
 		for i, value := range values {

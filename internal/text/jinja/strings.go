@@ -213,7 +213,7 @@ func (r *run) split(text string, separator any, cuts int, fromRight bool) (parts
 	for ; ; cuts = max(cuts-1, -1) {
 		r.reserve(1, valueBytes)
 		r.step(1)
-		at, width := -1, 0
+		var at, width int
 		if separator != nil {
 			at, width = strings.Index(text, textOf(separator)), len(textOf(separator))
 		} else if text = strings.TrimLeftFunc(text, isSpace); text == "" {

@@ -129,15 +129,15 @@ func (r reader) readTypes() {
 }
 
 func (r reader) pattern(keyword, source string) *grammar.Language {
-	if r.Compiler.patterns[source] == nil {
+	if r.knownPatterns[source] == nil {
 		l, err := r.Pattern(source)
 		if err != nil {
 			r.refuse(keyword, "%v", err)
 			return grammar.Anything
 		}
-		r.Compiler.patterns[source] = l
+		r.knownPatterns[source] = l
 	}
-	return r.Compiler.patterns[source]
+	return r.knownPatterns[source]
 }
 
 func (r reader) readText() {
@@ -174,7 +174,7 @@ func (r reader) readObjects() {
 	}
 	patterns, _ := keyword[*ordered.Object](r, "patternProperties", "an object")
 	for source, value := range patterns.All() {
-		r.node.patterns = append(r.node.patterns, patternProperty{r.pattern("patternProperties", source), r.read(value, r.place+"/patternProperties/"+source)})
+		r.patterns = append(r.patterns, patternProperty{r.pattern("patternProperties", source), r.read(value, r.place+"/patternProperties/"+source)})
 	}
 	r.additional, r.keys = r.schema("additionalProperties"), r.schema("propertyNames")
 	required, _ := keyword[[]any](r, "required", "a list of strings")

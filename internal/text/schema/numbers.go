@@ -58,13 +58,13 @@ func (r reader) readNumbers() {
 			if i == 1 && isFlag {
 				break
 			} else if text, ok := keyword[json.Number](r, name, "a number"); ok {
-				r.node.numbers.bounds = append(r.node.numbers.bounds, bound{r.number(text, r.place, name), 2*side - 1, flag || i == 1})
+				r.numbers.bounds = append(r.numbers.bounds, bound{r.number(text, r.place, name), 2*side - 1, flag || i == 1})
 			}
 		}
 	}
 	if text, ok := keyword[json.Number](r, "multipleOf", "a number"); ok {
 		if unit := r.number(text, r.place, "multipleOf"); unit.Sign() > 0 {
-			r.node.numbers.multiples = []decimal{unit}
+			r.numbers.multiples = []decimal{unit}
 		} else {
 			r.refuse("multipleOf", "want a number above 0")
 		}
@@ -128,7 +128,7 @@ func (c *compilation) numberLanguage(rules numberRules, types typeSet) *grammar.
 	for _, unit := range rules.multiples {
 		key += " %" + unit.spelling
 	}
-	if c.Compiler.numbers[key] == nil && c.going(len(key)) {
+	if c.knownNumbers[key] == nil && c.going(len(key)) {
 		whole := fmt.Sprintf(`(0|-?[1-9]\d{0,%d})`, digits-1)
 		l, _ := c.Pattern(map[typeSet]string{ // it fails only when the work runs out
 			integerType:  "^" + whole + "$",
@@ -144,9 +144,9 @@ func (c *compilation) numberLanguage(rules numberRules, types typeSet) *grammar.
 		for _, unit := range rules.multiples {
 			l = c.Both(l, c.multiplesOf(unit))
 		}
-		c.Compiler.numbers[key] = l
+		c.knownNumbers[key] = l
 	}
-	return cmp.Or(c.Compiler.numbers[key], &grammar.Language{})
+	return cmp.Or(c.knownNumbers[key], &grammar.Language{})
 }
 
 // inclusive moves an exclusive bound to the next float, since a client reads a fraction as one.

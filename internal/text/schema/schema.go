@@ -22,7 +22,7 @@ type Schema struct{ root *shape }
 // A Compiler bounds the work of all its schemas together. The zero value is ready.
 type Compiler struct {
 	grammar.Builder
-	patterns, numbers map[string]*grammar.Language
+	knownPatterns, knownNumbers map[string]*grammar.Language
 }
 
 // A compilation is that of one document. It keeps its first error, and then winds down.
@@ -50,8 +50,8 @@ func Parse(text []byte) (any, error) {
 
 // Compile takes a value of package ordered. With onlyObjects, the schema is narrowed to objects.
 func (c *Compiler) Compile(value any, onlyObjects bool) (*Schema, error) {
-	if c.patterns == nil {
-		c.patterns, c.numbers = map[string]*grammar.Language{}, map[string]*grammar.Language{}
+	if c.knownPatterns == nil {
+		c.knownPatterns, c.knownNumbers = map[string]*grammar.Language{}, map[string]*grammar.Language{}
 	}
 	work := &compilation{Compiler: c, document: index(value), shapes: map[string]*shape{}}
 	nodes := []*node{work.read(value, "#")}

@@ -88,9 +88,10 @@ func (r *Request) freeText(group *g.Expression) *g.Expression {
 func (r *Request) callGroup(compiler *schema.Compiler) (*g.Expression, error) {
 	f := r.calls
 	opening, middle, closing := g.Nothing, f.middle.spell(), g.Nothing
-	if f.notation == inEnvelope {
+	switch f.notation {
+	case inEnvelope:
 		opening, middle, closing = pattern(`\{~"name": ?"`).spell(), pattern(`",~"`+f.argumentsKey+`": ?`).spell(), pattern(`~\}`).spell()
-	} else if f.notation == asJSON {
+	case asJSON:
 		middle = g.Sequence(middle, schema.Space())
 	}
 	var calls []*g.Expression

@@ -126,9 +126,10 @@ var escapePattern = regexp.MustCompile(`(?s)(\\u[[:xdigit:]]{4})+|\\x[[:xdigit:]
 
 func (s *scanner) quoted() (string, bool) {
 	for at := 1; at < len(s.rest); at++ {
-		if s.rest[at] == '\\' {
+		switch s.rest[at] {
+		case '\\':
 			at++
-		} else if s.rest[at] == s.rest[0] {
+		case s.rest[0]:
 			text := escapePattern.ReplaceAllStringFunc(s.rest[1:at], unescape)
 			s.rest = s.rest[at+1:]
 			return text, true

@@ -100,7 +100,7 @@ func TestEachFormatIsReadAndEnforced(t *testing.T) {
 			t.Fatalf("%s: the grammar is wrong (%v)", template, err)
 		}
 		validate := testgrammar.Validator(t, parameters)
-		r.Format.reasoning = nil // which would seldom end
+		r.reasoning = nil // which would seldom end
 		e, _ = r.Grammar()
 		for _, text := range testgrammar.Draw(t, e, 40) {
 			got := parse(t, r, text, false)

@@ -64,7 +64,7 @@ func compile(document []byte) (*schema.Schema, error) {
 	if err != nil {
 		return nil, err
 	}
-	return new(schema.Compiler).Compile(value, false)
+	return new(schema.Compiler).Compile(value)
 }
 
 // run starts with nothing remembered, as a request does.
@@ -78,7 +78,7 @@ func (b *bench) run(compiled *schema.Schema, instance []byte) error {
 		return err
 	}
 	end := b.codec.Size()
-	matcher := grammar.NewMatcher(compiled.Spell(schema.Syntax{}), b.codec.Trie(), []int{end})
+	matcher := grammar.NewMatcher(compiled.Spell(), b.codec.Trie(), []int{end})
 	for i, id := range append(ids, end) {
 		start := time.Now()
 		mask := matcher.Mask(ids[:i])

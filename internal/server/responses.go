@@ -84,7 +84,7 @@ func readInput(f *fields) []cleave.Message {
 	} else {
 		f.each("input", input, want, h.readItem)
 	}
-	f.require(len(h.turns) > 0, "input", want)
+	f.require(len(h.turns) > 0 || len(h.system) > 1, "input", want)
 	return h.messages()
 }
 

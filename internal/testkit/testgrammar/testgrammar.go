@@ -1,4 +1,4 @@
-// Package testgrammar checks and draws the texts of a grammar, and holds JSON to a schema with an independent validator.
+// Package testgrammar draws the texts of a grammar, and holds JSON to a schema with an independent validator.
 package testgrammar
 
 import (
@@ -15,15 +15,6 @@ import (
 const end = 256
 
 var bytes = grammar.NewVocabulary(end, func(id int) (string, bool) { return string([]byte{byte(id)}), false })
-
-// Accepts reports whether a text is whole and within the grammar.
-func Accepts(e *grammar.Expression, text string) bool {
-	var ids []int
-	for _, b := range []byte(text) {
-		ids = append(ids, int(b))
-	}
-	return grammar.NewMatcher(e, bytes, []int{end}).Mask(ids).Has(end)
-}
 
 // Draw returns some texts of the grammar, and fails the test at a dead end.
 func Draw(t testing.TB, e *grammar.Expression, count int) (texts []string) {

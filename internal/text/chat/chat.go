@@ -84,7 +84,7 @@ func (t *Template) Render(c Conversation) (text string, _ turn.Format, err error
 // render goes on to other forms of a history with calls if a template refuses the usual one, and returns the first error.
 func (p *program) render(messages []Message, variables map[string]any) (string, error) {
 	var first error
-	for _, form := range []form{{}, {argumentsAsText: true}, {callsWithoutContent: true}} {
+	for _, form := range []form{{}, {argumentsAsText: true}, {callsWithoutContent: true}, {textInResults: true}} {
 		values, err := form.values(messages)
 		if err != nil {
 			return "", err

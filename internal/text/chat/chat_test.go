@@ -105,9 +105,10 @@ func TestAgentsConversationsFollowTransformers(t *testing.T) {
 }
 
 func TestATemplateGetsTheHistoryInAFormThatItTakes(t *testing.T) {
-	messages := slices.Clone(history)
+	messages := append(slices.Clone(history), Message{Role: "user", Content: "Go on."})
 	messages[1].Content = "Now."
 	for want, s := range map[string]Sources{
+		"done\n\nGo on.":                  {Usual: "{{ raise_exception('alternate') if messages[3] else messages[2].content }}"},
 		"for tools":                       {Usual: "usual", ForTools: "for tools"},
 		`f{"z": "<é>", "a": [1.0, null]}`: {Usual: "{{ 'f' + messages[1].tool_calls[0].function.arguments }}"},
 		"I will.\nNow.":                   {Usual: "{{ raise_exception('both') if messages[1].content else messages[1].thinking }}"},

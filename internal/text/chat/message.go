@@ -21,11 +21,17 @@ type Message struct {
 type form struct {
 	// DeepSeek's templates want arguments as text, and gpt-oss's takes no content beside reasoning and a call.
 	argumentsAsText, callsWithoutContent bool
+	// Mistral's take no message of the user's straight after a result.
+	textInResults bool
 }
 
 func (f form) values(messages []Message) ([]any, error) {
-	values := make([]any, len(messages))
+	var values []any
 	for i, m := range messages {
+		if f.textInResults && i > 0 && m.Role == "user" && messages[i-1].Role == "tool" {
+			values[len(values)-1].(*ordered.Object).Set("content", messages[i-1].Content+"\n\n"+m.Content)
+			continue
+		}
 		if f.callsWithoutContent && m.Calls != nil {
 			m.Reasoning, m.Content = strings.TrimSpace(m.Reasoning+"\n"+m.Content), ""
 		}
@@ -45,7 +51,7 @@ func (f form) values(messages []Message) ([]any, error) {
 			}
 			calls = append(calls, ordered.NewObject("id", call.ID, "type", "function", "function", ordered.NewObject("name", call.Name, "arguments", arguments)))
 		}
-		if values[i] = value; calls != nil {
+		if values = append(values, value); calls != nil {
 			value.Set("tool_calls", calls)
 		}
 	}

@@ -164,3 +164,21 @@ func (a *automaton) forced(id int32) (b byte, ok bool) {
 	}
 	return b, count == 1 && !s.accepts
 }
+
+// Has reports whether a text is one of an expression's.
+func (e *Expression) Has(text string) bool {
+	if e == nil {
+		return false
+	}
+	var a automaton
+	a.reset()
+	at := a.stateOf([]*stack{a.push(e, nil)})
+	for _, b := range []byte(text) {
+		if stacks := a.states[at].stacks; len(a.states) > mostStates {
+			a.reset()
+			at = a.stateOf(stacks)
+		}
+		at = a.step(at, b)
+	}
+	return a.open(at).accepts
+}

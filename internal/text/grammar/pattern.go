@@ -28,6 +28,8 @@ func Must(pattern string) *Language {
 func (b *Builder) Pattern(pattern string) (*Language, error) {
 	if len(pattern) > maxPatternBytes {
 		return nil, fmt.Errorf("it has more than %d bytes", maxPatternBytes)
+	} else if !b.Spend(4 * len(pattern)) {
+		return nil, b.Err()
 	}
 	pieces, l := patternPiece.FindAllString(pattern, -1), Anything
 	for len(pieces) > 1 && pieces[0] == "^" && (pieces[1] == "(?=" || pieces[1] == "(?!") && endOf(pieces, "|") < 0 {
@@ -122,6 +124,10 @@ func (b *Builder) search(pattern string) (*Language, error) {
 	if fault, ok := errors.AsType[*syntax.Error](err); ok {
 		return nil, fmt.Errorf("%s at %.40q", fault.Code, fault.Expr)
 	}
+	const workPerInstruction = 16
+	if !b.Spend(workPerInstruction * instructions(tree)) {
+		return nil, b.Err()
+	}
 	program, err := syntax.Compile(tree.Simplify())
 	if err != nil {
 		return nil, err
@@ -131,10 +137,21 @@ func (b *Builder) search(pattern string) (*Language, error) {
 			return nil, errors.New("the boundaries of words and lines are not supported")
 		}
 	}
-	b.Spend(8 * len(program.Inst))
 	s := &searcher{Builder: b, program: program, visited: make([]int, len(program.Inst))}
 	l := Explore(b, threads{atStart: true}, s.describe)
 	return l, b.Err()
+}
+
+// instructions is about how many a pattern compiles to.
+func instructions(tree *syntax.Regexp) int {
+	count := 1
+	if tree.Op == syntax.OpLiteral {
+		count = len(tree.Rune)
+	}
+	for _, part := range tree.Sub {
+		count += instructions(part)
+	}
+	return count * max(tree.Min, tree.Max, 1)
 }
 
 // threads are the instructions at which a search stands, four bytes each.

@@ -48,10 +48,7 @@ func (r *run) path(value, path any) any {
 
 func (r *run) index(value, key any) (any, bool) {
 	if d, ok := value.(*dict); ok && !is[*list](key) && !is[*dict](key) {
-		if text, ok := asText(key); ok {
-			r.scan(text)
-		}
-		return d.get(key)
+		return r.lookUp(d, key)
 	}
 	if !is[int](key) && !is[bool](key) {
 		return nil, false
@@ -87,7 +84,7 @@ func (r *run) attribute(value any, name string) (any, bool) {
 	var call func(*run, arguments) any
 	switch v := value.(type) {
 	case *namespace:
-		return v.members.get(name)
+		return r.lookUp(&v.members, name)
 	case *loopState:
 		return v.attribute(name)
 	case *dict:
@@ -114,7 +111,7 @@ func (r *run) attribute(value any, name string) (any, bool) {
 func (r *run) dictMethod(d *dict, name string, a arguments) any {
 	if name == "get" {
 		given := a.bind("key", "default", nil)
-		if value, ok := d.get(given[0]); ok {
+		if value, ok := r.lookUp(d, given[0]); ok {
 			return value
 		}
 		return given[1]

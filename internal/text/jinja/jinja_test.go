@@ -59,6 +59,7 @@ func TestATemplatesWorkIsBounded(t *testing.T) {
 		"{{" + strings.Repeat("-", 500) + "1}}":                                              "nested more than",
 		strings.Repeat("{% if 1 %}", 500):                                                    "nested more than",
 		"{% macro a() %}{{ a() }}{% endmacro %}{{ a() }}":                                    "more than 100 deep",
+		"{% set s = 'a' * 30000000 %}{% for _ in range(999) %}{{ s in {} }}{% endfor %}":     "steps",
 		"{{ range(10 ** 10) }}":                                                              "more than 100000",
 		"{{ 'ab' * 2 ** 62 }}":                                                               "more than",
 		"{{ 9 ** 9999999 }}":                                                                 "bits",

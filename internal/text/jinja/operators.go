@@ -76,7 +76,7 @@ func (r *run) contains(whole, part any) bool {
 	case string, markup:
 		return strings.Contains(r.scan(textOf(w)), textOf(part))
 	case *dict:
-		_, ok := w.get(part)
+		_, ok := r.lookUp(w, part)
 		return ok
 	case *generator:
 		items := w.rest(r)
@@ -113,7 +113,7 @@ func (r *run) equal(a, b any, depth int) bool {
 	case *dict:
 		y, ok := b.(*dict)
 		for i := 0; ok && i < len(x.keys); i++ {
-			value, has := y.get(x.keys[i])
+			value, has := r.lookUp(y, x.keys[i])
 			ok = has && r.equal(x.values[i], value, depth+1)
 		}
 		return ok && len(x.keys) == len(y.keys)

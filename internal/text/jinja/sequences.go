@@ -136,7 +136,7 @@ func (r *run) sorted(items []any, key func(any) any, reverse bool) *list {
 func (r *run) unique(value any, key func(any) any) []any {
 	var firsts dict
 	for _, item := range r.items(value) {
-		if _, seen := firsts.get(key(item)); !seen {
+		if _, seen := r.lookUp(&firsts, key(item)); !seen {
 			firsts.set(r, key(item), item)
 		}
 	}

@@ -82,6 +82,13 @@ func (d *dict) get(key any) (any, bool) {
 	return nil, false
 }
 
+// lookUp is get for a key that a template may have made long.
+func (r *run) lookUp(d *dict, key any) (any, bool) {
+	text, _ := asText(key)
+	r.scan(text)
+	return d.get(key)
+}
+
 func (d *dict) set(r *run, key, value any) {
 	if text, ok := asText(key); ok {
 		r.scan(text)

@@ -68,7 +68,7 @@ func (m *memberWriter) member(index int) *g.Expression {
 		choices = append(choices, g.Sequence(m.key(m.members[index].name), m.value(m.members[index].value)))
 	}
 	for i := 0; i < len(m.others) && index == len(m.members); i++ {
-		choices = append(choices, g.Sequence(m.otherKey(m.others[i].keys), m.value(m.others[i].value)))
+		choices = append(choices, g.Sequence(m.otherKey(m.others[i]), m.value(m.others[i].value)))
 	}
 	m.spelt[index] = g.Choice(choices...)
 	return m.spelt[index]

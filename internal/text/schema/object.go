@@ -23,8 +23,9 @@ type member struct {
 }
 
 type others struct {
-	keys  *grammar.Text
-	value *shape
+	// bareKeys are those that need no quotes, in a syntax that has such.
+	keys, bareKeys *grammar.Text
+	value          *shape
 }
 
 // property returns the nodes that the value under a name has to match.
@@ -118,7 +119,11 @@ func (c *compilation) otherProperties(nodes []*node, keys *grammar.Text, listed 
 			continue
 		}
 		if text := c.Text(c.Without(p.keys, c.Words(listed...)), keys.Least, keys.Most); text != nil {
-			all = append(all, others{text, c.shapeOf(p.value)})
+			o := others{keys: text, value: c.shapeOf(p.value)}
+			if c.syntax.Reserved != "" {
+				o.bareKeys = c.Text(c.Both(text.Language, bareKey), keys.Least, keys.Most)
+			}
+			all = append(all, o)
 		}
 	}
 	return all

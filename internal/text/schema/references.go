@@ -19,30 +19,29 @@ type document struct {
 	inOrder []*node
 }
 
-func index(root any) document {
+func (c *compilation) indexRoot(root any) {
 	base := &url.URL{Scheme: "schema", Path: "/"}
-	d := document{bases: map[*ordered.Object]*url.URL{}, named: map[string]any{base.String(): root}, nodes: map[*ordered.Object]*node{}}
-	d.index(root, base)
-	return d
+	c.document = document{bases: map[*ordered.Object]*url.URL{}, named: map[string]any{base.String(): root}, nodes: map[*ordered.Object]*node{}}
+	c.index(root, base)
 }
 
-func (d *document) index(value any, base *url.URL) {
+func (c *compilation) index(value any, base *url.URL) {
 	const longestAddress = 2048
 	if items, ok := value.([]any); ok {
 		for _, item := range items {
-			d.index(item, base)
+			c.index(item, base)
 		}
 	}
 	object, ok := value.(*ordered.Object)
-	if !ok {
+	if !ok || !c.going(1) {
 		return
 	}
 	name := func(address string) *url.URL {
 		whole, err := base.Parse(address)
-		if err != nil || len(whole.String()) > longestAddress {
+		if err != nil || len(whole.String()) > longestAddress || !c.going(len(whole.String())/2) {
 			return base
-		} else if d.named[whole.String()] == nil {
-			d.named[whole.String()] = object
+		} else if c.named[whole.String()] == nil {
+			c.named[whole.String()] = object
 		}
 		return whole
 	}
@@ -52,9 +51,9 @@ func (d *document) index(value any, base *url.URL) {
 	if anchor := ordered.Member[string](object, "$anchor"); anchor != "" {
 		name("#" + anchor)
 	}
-	d.bases[object] = base
+	c.bases[object] = base
 	for _, member := range object.All() {
-		d.index(member, base)
+		c.index(member, base)
 	}
 }
 

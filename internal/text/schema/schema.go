@@ -8,6 +8,7 @@ package schema
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/cleave/cleave/internal/text/grammar"
 	"github.com/cleave/cleave/internal/text/ordered"
@@ -17,7 +18,10 @@ import (
 const MaxBytes = 1 << 20
 
 // A Schema is immutable.
-type Schema struct{ root *shape }
+type Schema struct {
+	root   *shape
+	syntax Syntax
+}
 
 // A Compiler bounds the work of all its schemas together. The zero value is ready.
 type Compiler struct {
@@ -29,8 +33,11 @@ type Compiler struct {
 type compilation struct {
 	*Compiler
 	document
-	lastID int
-	shapes map[string]*shape
+	syntax Syntax
+	// narrowed has each language without the strings that the syntax cannot write.
+	narrowed map[*grammar.Language]*grammar.Language
+	lastID   int
+	shapes   map[string]*shape
 	// unbuilt are the shapes that lack their alternatives, and built the others.
 	unbuilt, built []*shape
 	err            error
@@ -48,16 +55,35 @@ func Parse(text []byte) (any, error) {
 	return value, err
 }
 
-// Compile takes a value of package ordered. With onlyObjects, the schema is narrowed to objects.
-func (c *Compiler) Compile(value any, onlyObjects bool) (*Schema, error) {
+// Compile takes a value of package ordered.
+func (c *Compiler) Compile(value any) (*Schema, error) { return c.compile(value, Syntax{}, anyType) }
+
+// CompileArguments narrows a schema to the objects that a syntax can write.
+func (c *Compiler) CompileArguments(value any, syntax Syntax) (*Schema, error) {
+	s, err := c.compile(value, syntax, objectType)
+	if err != nil {
+		return nil, err
+	}
+	for _, a := range s.root.alternatives {
+		for _, m := range a.object.members {
+			if strings.ContainsAny(m.name, syntax.Reserved) {
+				return nil, fmt.Errorf("this model's calls cannot have the property %.100q", m.name)
+			}
+		}
+		if a.object.onlyListed { // a function takes no argument that it does not list
+			a.object.others = nil
+		}
+	}
+	return s, nil
+}
+
+func (c *Compiler) compile(value any, syntax Syntax, types typeSet) (*Schema, error) {
 	if c.knownPatterns == nil {
 		c.knownPatterns, c.knownNumbers = map[string]*grammar.Language{}, map[string]*grammar.Language{}
 	}
-	work := &compilation{Compiler: c, document: index(value), shapes: map[string]*shape{}}
-	nodes := []*node{work.read(value, "#")}
-	if onlyObjects {
-		nodes = append(nodes, work.newNode(objectType))
-	}
+	work := &compilation{Compiler: c, syntax: syntax, shapes: map[string]*shape{}, narrowed: map[*grammar.Language]*grammar.Language{}}
+	work.indexRoot(value)
+	nodes := []*node{work.read(value, "#"), work.newNode(types)}
 	work.refuseLoops()
 	root := work.shapeOf(nodes)
 	for len(work.unbuilt) > 0 && work.going(1) {
@@ -75,7 +101,7 @@ func (c *Compiler) Compile(value any, onlyObjects bool) (*Schema, error) {
 	} else if !root.possible {
 		return nil, errors.New("no value can match it")
 	}
-	return &Schema{root}, nil
+	return &Schema{root, syntax}, nil
 }
 
 // going counts some work, and reports whether all is well.

@@ -20,11 +20,11 @@ func spell(document string) (*grammar.Expression, error) {
 	if err != nil {
 		return nil, err
 	}
-	compiled, err := new(Compiler).Compile(value, false)
+	compiled, err := new(Compiler).Compile(value)
 	if err != nil {
 		return nil, err
 	}
-	return compiled.Spell(Syntax{}), nil
+	return compiled.Spell(), nil
 }
 
 // The validator decides which of a schema's instances are valid.
@@ -68,7 +68,7 @@ func TestAGrammarHasOnlyValidTexts(t *testing.T) {
 		}
 		validate := testgrammar.Validator(t, document)
 		for _, text := range append(testgrammar.Draw(t, e, 60), texts...) {
-			if err := validate(text); testgrammar.Accepts(e, text) != (err == nil) {
+			if err := validate(text); e.Has(text) != (err == nil) {
 				t.Errorf("%s is wrong about %s, of which the validator says %v", document, text, err)
 			}
 		}
@@ -96,7 +96,7 @@ func TestNumbersKeepTheirBounds(t *testing.T) {
 			texts = append(texts, testgrammar.Draw(t, e, 8)...)
 		}
 		for _, text := range texts {
-			if (err == nil && testgrammar.Accepts(e, text)) != (validate(text) == nil) {
+			if (err == nil && e.Has(text)) != (validate(text) == nil) {
 				r.Fatalf("%s is wrong about %s (%v)", document, text, err)
 			}
 		}
@@ -106,7 +106,7 @@ func TestNumbersKeepTheirBounds(t *testing.T) {
 func TestWhiteSpaceAndDigitsAreBounded(t *testing.T) {
 	e, _ := spell("true")
 	for _, text := range []string{"[\n\n1]", "[  1]", "[\n" + strings.Repeat(" ", 41) + "1]", "1 ", strings.Repeat("1", 21)} {
-		if testgrammar.Accepts(e, text) {
+		if e.Has(text) {
 			t.Errorf("%q is taken", text)
 		}
 	}
@@ -115,7 +115,8 @@ func TestWhiteSpaceAndDigitsAreBounded(t *testing.T) {
 func TestARefusalNamesItsCause(t *testing.T) {
 	manyChoices := strings.Repeat(`{"anyOf": [{"minLength": 1}, {"maxLength": 9}]},`, 60)
 	for document, want := range map[string]string{
-		`{"properties": {"a": {"uniqueItems": true}}}`: `uniqueItems at "#/properties/a"`,
+		`{"properties": {"a": {"uniqueItems": true}}}`:              `uniqueItems at "#/properties/a"`,
+		`{"pattern": "(` + strings.Repeat("ab", 1500) + `){1000}"}`: "too complex",
 		`{"contains": {}}`:                                    "contains",
 		`{"format": "regex"}`:                                 "format",
 		`{"pattern": "(?<=a)b"}`:                              "pattern",
@@ -145,7 +146,7 @@ func FuzzCompile(f *testing.F) {
 		f.Add(document, texts[0])
 	}
 	f.Fuzz(func(t *testing.T, document, text string) {
-		if e, err := spell(document); err == nil && testgrammar.Accepts(e, text) && text != "null" {
+		if e, err := spell(document); err == nil && e.Has(text) && text != "null" {
 			if _, err := Parse([]byte(text)); err != nil {
 				t.Errorf("%q is taken: %v", text, err)
 			}

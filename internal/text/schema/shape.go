@@ -90,6 +90,12 @@ func (c *compilation) mergeText(nodes []*node) *grammar.Text {
 	for _, n := range nodes {
 		language, length = c.Both(c.Both(language, n.text), n.format), length.within(n.length)
 	}
+	if c.syntax.Forbidden != nil {
+		if c.narrowed[language] == nil {
+			c.narrowed[language] = c.Without(language, c.syntax.Forbidden)
+		}
+		language = c.narrowed[language]
+	}
 	return c.Text(language, length.least, length.most)
 }
 

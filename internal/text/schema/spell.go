@@ -1,11 +1,11 @@
 package schema
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
 	g "github.com/cleave/cleave/internal/text/grammar"
+	"github.com/cleave/cleave/internal/text/ordered"
 )
 
 // A Syntax says how values are written. The zero value is JSON.
@@ -16,13 +16,16 @@ type Syntax struct {
 	Quote string
 	// Pairs, if set, has the members of the outermost object in place of braces, colons and commas.
 	Pairs *Pairs
+	// Forbidden, if set, has the strings that cannot be written, and Reserved the characters that a bare key cannot have.
+	Forbidden *g.Language
+	Reserved  string
 }
 
 // Pairs put a bare key after Before, and its value between Middle and After.
 type Pairs struct {
 	Before, Middle, After, Between *g.Expression
-	// BareUntil, if set, leaves a string without quotes and escapes. It cannot hold this text.
-	BareUntil string
+	// Bare leaves a string without quotes and escapes.
+	Bare bool
 }
 
 var (
@@ -35,27 +38,33 @@ var (
 func Space() *g.Expression { return whiteSpace.Spell(g.Encoding{}) }
 
 // Spell returns the texts of the schema's values.
-func (s *Schema) Spell(syntax Syntax) *g.Expression { return newWriter(syntax).value(s.root) }
-
-// SpellArguments is Spell for a schema of only objects. A function takes no argument that it does not list.
-func (s *Schema) SpellArguments(syntax Syntax) *g.Expression {
-	w := newWriter(syntax)
+func (s *Schema) Spell() *g.Expression {
+	w := newWriter(s.syntax)
+	if s.syntax.Pairs == nil {
+		return w.value(s.root)
+	}
 	var choices []*g.Expression
 	for _, a := range s.root.alternatives {
-		if a.possibleTypes() == 0 {
-			continue
-		}
-		o := a.object
-		if o.onlyListed {
-			o.others = nil
-		}
-		if syntax.Pairs == nil {
-			choices = append(choices, w.object(&o))
-		} else {
-			choices = append(choices, w.members(&o, w.pairLayout(syntax.Pairs)))
+		if a.possibleTypes() != 0 {
+			choices = append(choices, w.members(&a.object, w.pairLayout(s.syntax.Pairs)))
 		}
 	}
 	return g.Choice(choices...)
+}
+
+// Admits reports whether a value of package ordered could be written as JSON.
+func (s *Schema) Admits(value any) bool { return admits(s.root, value) }
+
+// AdmitsProperty is Admits for one member of the outermost object.
+func (s *Schema) AdmitsProperty(name string, value any) bool {
+	return slices.ContainsFunc(s.root.alternatives, func(a *alternative) bool {
+		return slices.ContainsFunc(a.object.members, func(m member) bool { return m.name == name && admits(m.value, value) }) ||
+			slices.ContainsFunc(a.object.others, func(o others) bool { return o.keys.Has(name) && admits(o.value, value) })
+	})
+}
+
+func admits(s *shape, value any) bool {
+	return newWriter(Syntax{}).value(s).Has(string(ordered.Append(nil, value)))
 }
 
 type writer struct {
@@ -105,23 +114,12 @@ func (w *writer) choices(s *shape, text func(*g.Text) *g.Expression) (choices []
 	return choices
 }
 
-func narrowed(t *g.Text, keep func(*g.Builder, *g.Language) *g.Language) *g.Expression {
-	b := &g.Builder{}
-	return b.Text(keep(b, t.Language), t.Least, t.Most).Spell(g.Encoding{})
-}
-
-func bare(t *g.Text, until string) *g.Expression {
-	return narrowed(t, func(b *g.Builder, l *g.Language) *g.Language {
-		return b.Without(l, g.Must(".*"+regexp.QuoteMeta(until)+".*"))
-	})
-}
-
 func (w *writer) quoted(t *g.Text) *g.Expression { return w.quotedIn(t, g.Encoding{}) }
 
 func (w *writer) quotedIn(t *g.Text, encoding g.Encoding) *g.Expression {
 	if w.Quote != "" {
 		marker := new(g.Builder).Words(w.Quote).Spell(g.Encoding{Markers: true})
-		return g.Sequence(marker, bare(t, w.Quote), marker)
+		return g.Sequence(marker, t.Spell(g.Encoding{}), marker)
 	}
 	within := func(quote rune) *g.Expression {
 		encoding.Quote = quote
@@ -160,20 +158,18 @@ func (w *writer) array(a *array) *g.Expression {
 type layout struct {
 	first, between *g.Expression
 	key            func(string) *g.Expression
-	otherKey       func(*g.Text) *g.Expression
+	otherKey       func(others) *g.Expression
 	// value has all that follows a key.
 	value func(*shape) *g.Expression
 }
 
-func otherBareKey(t *g.Text) *g.Expression {
-	return narrowed(t, func(b *g.Builder, l *g.Language) *g.Language { return b.Both(l, bareKey) })
-}
+func otherBareKey(o others) *g.Expression { return o.bareKeys.Spell(g.Encoding{}) }
 
 func (w *writer) object(o *object) *g.Expression {
 	l := layout{first: w.space, between: g.Sequence(g.Literal(","), w.space), key: g.Literal, otherKey: otherBareKey}
 	l.value = func(s *shape) *g.Expression { return g.Sequence(g.Literal(":"), w.space, w.value(s)) }
 	if w.Quote == "" {
-		l.otherKey = w.quoted
+		l.otherKey = func(o others) *g.Expression { return w.quoted(o.keys) }
 		l.key = func(name string) *g.Expression {
 			b := &g.Builder{}
 			return w.quotedIn(b.Text(b.Words(name), 0, g.Unbounded), g.Encoding{Exact: true})
@@ -192,10 +188,10 @@ func (w *writer) pairLayout(p *Pairs) layout {
 	return layout{
 		first: p.Before, between: g.Sequence(p.Between, p.Before), key: g.Literal, otherKey: otherBareKey,
 		value: func(s *shape) *g.Expression {
-			if p.BareUntil == "" {
+			if !p.Bare {
 				return g.Sequence(p.Middle, w.value(s), p.After)
 			}
-			choices := w.choices(s, func(t *g.Text) *g.Expression { return bare(t, p.BareUntil) })
+			choices := w.choices(s, func(t *g.Text) *g.Expression { return t.Spell(g.Encoding{}) })
 			return g.Sequence(p.Middle, g.Choice(choices...), p.After)
 		},
 	}

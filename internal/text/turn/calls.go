@@ -16,7 +16,8 @@ type callReader struct {
 func (r *callReader) calls() (calls []Call) {
 	for more := r.match(r.open); more; more = r.next != "" && r.match(r.next) {
 		tool, arguments := r.call()
-		if arguments == nil {
+		// Where no marker starts a call, a model can get past the grammar.
+		if arguments == nil || r.unmarked != "" && tool.enforced != nil && !tool.enforced.Admits(arguments) {
 			return nil
 		}
 		calls = append(calls, Call{Name: tool.Name, Arguments: string(ordered.Append(nil, tool.typed(arguments, r.notation == asTags)))})
@@ -80,7 +81,9 @@ func (r *callReader) envelope() (*Tool, *ordered.Object) {
 
 func (r *callReader) namedArguments() *ordered.Object {
 	arguments := ordered.NewObject()
-	for name := r.word(); name != ""; name = r.word() {
+	for length, _ := pythonName.language().Longest(r.rest); length > 0; length, _ = pythonName.language().Longest(r.rest) {
+		name := r.rest[:length]
+		r.rest = r.rest[length:]
 		if !r.match(r.value) {
 			return nil
 		}
@@ -109,10 +112,15 @@ func (r *callReader) taggedArguments() *ordered.Object {
 		}
 		// An end marker with no other after it is part of the value.
 		value, ok := r.until(r.valueEnd, "("+r.key+")|("+r.end+")")
-		if !ok {
+		if !ok || r.runsOn().language().Has(value) {
 			return nil
 		}
 		arguments.Set(name, strings.TrimSuffix(strings.TrimPrefix(value, r.padding), r.padding))
 	}
 	return arguments
+}
+
+// runsOn matches a value that has lost its end marker, and so holds the start of another argument or call.
+func (c *callFormat) runsOn() pattern {
+	return ".*(" + c.key + `[^\s<>]{1,64}` + c.value + pattern(c.padding) + "|" + c.end + "~" + c.open + ").*"
 }

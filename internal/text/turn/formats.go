@@ -112,13 +112,15 @@ type reasoningFormat struct {
 	sign        string
 	open, close pattern
 	// Where all of a turn is in messages, header comes between two of them, and answer before the content.
-	header, answer pattern
+	// other is the heading of a message that is neither, and no call.
+	header, answer, other pattern
 }
 
 var reasoningFormats = []*reasoningFormat{
 	{
 		sign: "<|channel|>", open: `<|channel|>analysis<|message|>`, close: `<|end|>`,
 		header: `<|start|>assistant`, answer: `<|channel|>(final|commentary)( ?<|constrain|> ?(json|JSON))?<|message|>`,
+		other: `(<|channel|>\w{1,16})? to=[^\s<]{1,200}(<|channel|>\w{1,16})? ?(<|constrain|> ?)?\w{0,16}<|message|>`,
 	},
 	{sign: "<|channel>", open: `<|channel>thought`, close: `<channel|>`},
 	{sign: "[THINK]", open: `[THINK]`, close: `[/THINK]`},

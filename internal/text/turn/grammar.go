@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	g "github.com/cleave/cleave/internal/text/grammar"
 	"github.com/cleave/cleave/internal/text/ordered"
@@ -23,26 +24,27 @@ func (r *Request) Grammar() (*g.Expression, error) {
 	bansCalls := len(r.Tools) > 0 && r.Choice == MustNotCall && r.calls.unmarked == ""
 	if r.Schema == nil && !holdsCalls && !bansCalls {
 		return nil, nil
-	} else if r.Continues && r.Schema != nil {
-		return nil, errors.New("a message that is continued cannot be held to a schema")
+	} else if r.Continues && (r.Schema != nil || r.Choice == MustCall) {
+		return nil, errors.New("a message that is continued cannot be held to a schema or to a call")
 	}
 	var compiler schema.Compiler
 	var content, group *g.Expression
 	if r.Schema != nil {
-		compiled, err := compiler.Compile(r.Schema, false)
+		compiled, err := compiler.Compile(r.Schema)
 		if err != nil {
 			return nil, fmt.Errorf("JSON schema: %w", err)
 		}
-		content = g.Sequence(schema.Space(), compiled.Spell(schema.Syntax{}))
+		content = g.Sequence(schema.Space(), compiled.Spell())
 	}
-	// Without a marker, a call could not be told from JSON content.
-	if holdsCalls && (r.Schema == nil || r.calls.unmarked == "" || r.Choice == MustCall) {
+	if holdsCalls {
 		var err error
 		if group, err = r.callGroup(&compiler); err != nil {
 			return nil, err
 		}
 	}
-	if r.Schema == nil && r.Choice != MustCall {
+	if r.Schema == nil && bansCalls && r.reasoning != nil && r.reasoning.header != "" && !r.Continues {
+		content = textWithout(".*" + r.calls.trigger() + ".*") // after the header of an answer, as any other is a call's
+	} else if r.Schema == nil && r.Choice != MustCall {
 		return g.Sequence(r.opening(false), r.freeText(group)), nil
 	}
 	if group != nil && !r.Single && !r.calls.single {
@@ -95,18 +97,20 @@ func (r *Request) callGroup(compiler *schema.Compiler) (*g.Expression, error) {
 		middle = g.Sequence(middle, schema.Space())
 	}
 	var calls []*g.Expression
-	for _, tool := range r.Tools {
-		parameters := tool.Parameters
-		if !tool.Strict && r.Choice != MustCall {
+	for i, tool := range r.Tools {
+		parameters, enforces := tool.Parameters, tool.Strict || r.Choice == MustCall
+		if !enforces {
 			parameters = true
 		} else if parameters == nil {
 			parameters = ordered.NewObject("additionalProperties", false)
 		}
-		compiled, err := compiler.Compile(parameters, true)
+		compiled, err := compiler.CompileArguments(parameters, f.syntax())
 		if err != nil {
 			return nil, fmt.Errorf("the parameters of the tool %s: %w", tool.Name, err)
+		} else if enforces {
+			r.Tools[i].enforced = compiled
 		}
-		calls = append(calls, g.Sequence(g.Literal(tool.Name), middle, compiled.SpellArguments(f.syntax())))
+		calls = append(calls, g.Sequence(g.Literal(tool.Name), middle, compiled.Spell()))
 	}
 	call, more := g.Sequence(opening, g.Choice(calls...), closing), g.Nothing
 	if f.next != "" && !r.Single {
@@ -118,13 +122,16 @@ func (r *Request) callGroup(compiler *schema.Compiler) (*g.Expression, error) {
 func (c *callFormat) syntax() schema.Syntax {
 	switch c.notation {
 	case asGemma:
-		return schema.Syntax{Quote: gemmaQuote}
+		return schema.Syntax{Quote: gemmaQuote, Forbidden: pattern(".*" + gemmaQuote + ".*").language(), Reserved: `:,{}"'<`}
 	case asPython:
-		return schema.Syntax{Python: true, Pairs: &schema.Pairs{Before: g.Nothing, Middle: c.value.spell(), After: g.Nothing, Between: pattern(", ?").spell()}}
+		return schema.Syntax{Python: true, Reserved: " \t\r\n'\"(),=", Pairs: &schema.Pairs{
+			Before: g.Nothing, Middle: c.value.spell(), After: g.Nothing, Between: pattern(", ?").spell(),
+		}}
 	case asTags:
-		return schema.Syntax{Python: true, Pairs: &schema.Pairs{
+		marked := pattern(".*(" + strings.Join(c.markers(), "|") + ").*")
+		return schema.Syntax{Python: true, Forbidden: marked.language(), Reserved: "<>", Pairs: &schema.Pairs{
 			Before: c.key.spell(), Middle: (c.value + pattern(c.padding)).spell(), After: pattern(c.padding + c.valueEnd).spell(),
-			Between: g.Nothing, BareUntil: c.valueEnd,
+			Between: g.Nothing, Bare: true,
 		}}
 	}
 	return schema.Syntax{}

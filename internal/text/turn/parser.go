@@ -34,8 +34,9 @@ type Parser struct {
 // NewParser takes a test of whether a marker is a special token.
 func NewParser(r *Request, isSpecial func(marker string) bool) *Parser {
 	special := slices.DeleteFunc(r.Markers(), func(marker string) bool { return !isSpecial(marker) })
+	whole := slices.DeleteFunc(r.callMarkers(), func(marker string) bool { return strings.HasSuffix(marker, "=") })
 	b := &grammar.Builder{}
-	p := &Parser{Request: r, stage: r.stage(), special: b.Words(special...), hidden: b.Words(append(special, r.callMarkers()...)...)}
+	p := &Parser{Request: r, stage: r.stage(), special: b.Words(special...), hidden: b.Words(append(special, whole...)...)}
 	p.hasReasoning, p.hasTexts = r.Continues && p.stage == inReasoning, r.Continues && p.stage != inReasoning
 	return p
 }
@@ -60,6 +61,9 @@ func (p *Parser) Finish(cutOff bool) Part {
 	if p.read(true); p.inCall {
 		if p.inCall, p.failed = false, true; cutOff && (p.calls.unmarked == "" || p.namesTool()) {
 			p.unread, p.space = nil, ""
+		}
+		if length, _ := p.hidden.Longest(string(p.unread)); length > 0 { // it was meant as a call, so "<function=" is no text either
+			p.hidden = new(grammar.Builder).Words(p.Markers()...)
 		}
 		p.read(true)
 	}
@@ -107,14 +111,14 @@ func (p *Parser) rules() (rules []rule) {
 	if r != nil && (r.header != "" || p.stage == beforeReasoning) {
 		rules = append(rules, rule{r.open.language(), p.enter(inReasoning)}, rule{r.close.language(), p.enter(afterReasoning)})
 	}
-	if p.readsCalls() && !p.failed && (p.calls.unmarked == "" || !p.hasTexts && (p.Schema == nil || p.Choice == MustCall)) {
+	if p.readsCalls() && !p.failed && (p.calls.unmarked == "" || !p.hasTexts) {
 		rules = append(rules, rule{p.calls.trigger().language(), func(int) int {
 			p.inCall, p.stage = true, afterReasoning
 			return 0
 		}})
 	}
 	if r != nil && r.header != "" {
-		rules = append(rules, rule{r.header.language(), skip}, rule{r.answer.language(), skip})
+		rules = append(rules, rule{r.header.language(), skip}, rule{r.answer.language(), skip}, rule{r.other.language(), skip})
 	}
 	return append(rules, rule{p.hidden, skip})
 }

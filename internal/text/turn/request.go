@@ -4,6 +4,8 @@ import (
 	"crypto/rand"
 	"fmt"
 	"slices"
+
+	"github.com/cleave/cleave/internal/text/schema"
 )
 
 // A Tool is a function that a model may call.
@@ -12,6 +14,8 @@ type Tool struct {
 	// Parameters is a JSON Schema, as a value of package ordered. Strict holds each call to it.
 	Parameters any
 	Strict     bool
+	// enforced is Parameters, once Grammar has made each call match them.
+	enforced *schema.Schema
 }
 
 // A Choice says whether a reply has calls.
@@ -88,9 +92,9 @@ func (r *Request) stage() stage {
 	ends := func(p pattern) bool {
 		return (`.*` + p + `\s*`).language().Has(r.Prompt[max(len(r.Prompt)-longestMarker, 0):])
 	}
-	has := func(p pattern) bool { return (`.*` + p + `.*`).language().Has(r.Begun) }
+	isOpen := (`\s*` + r.reasoning.open + `.*`).language().Has(r.Begun) && !(`.*` + r.reasoning.close + `.*`).language().Has(r.Begun)
 	switch {
-	case ends(r.reasoning.open) || has(r.reasoning.open) && !has(r.reasoning.close):
+	case ends(r.reasoning.open) || isOpen:
 		return inReasoning
 	case ends(r.reasoning.close) || r.Continues:
 		return afterReasoning

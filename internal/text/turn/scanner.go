@@ -42,7 +42,7 @@ func (s *scanner) until(closing string, following pattern) (string, bool) {
 }
 
 func (s *scanner) word() string {
-	rest := strings.TrimLeftFunc(s.rest, func(c rune) bool { return unicode.In(c, unicode.L, unicode.N) || strings.ContainsRune("_-+.$@", c) })
+	rest := strings.TrimLeftFunc(s.rest, func(c rune) bool { return unicode.In(c, unicode.L, unicode.N) || strings.ContainsRune("-+.", c) })
 	word := s.rest[:len(s.rest)-len(rest)]
 	s.rest = rest
 	return word
@@ -155,7 +155,9 @@ func unescape(escape string) string {
 }
 
 // afterArgument is what follows a value in a list of Python calls.
-const afterArgument pattern = `~(,~[-\w.]+~=|,?~\)~(\]~<|tool_call_end|>|,~[-\w.]+\())`
+const afterArgument = `~(,~` + pythonName + `~=|,?~\)~(\]~<|tool_call_end|>|,~` + pythonName + `\())`
+
+const pythonName pattern = `[^\s'"(),=]+`
 
 // argument reads a literal. LFM2's template writes a string without any escapes, so one that is no Python is
 // taken as it stands.

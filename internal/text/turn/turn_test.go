@@ -96,7 +96,7 @@ func TestEachFormatIsReadAndEnforced(t *testing.T) {
 			}
 		}
 		e, err := r.Grammar()
-		if err != nil || !testgrammar.Accepts(e, reply) || testgrammar.Accepts(e, strings.Replace(reply, "3", "13", 1)) {
+		if err != nil || !e.Has(reply) || e.Has(strings.Replace(reply, "3", "13", 1)) {
 			t.Fatalf("%s: the grammar is wrong (%v)", template, err)
 		}
 		validate := testgrammar.Validator(t, parameters)
@@ -139,6 +139,11 @@ func TestRepliesAreTakenApart(t *testing.T) {
 		{qwen, "", `<tool_call>{"arguments": "{\"days\": \"3\", \"text\": 4}", "name": "note_down"}</tool_call>`, false, result{calls: []string{`note_down{"days": 3, "text": "4"}`}}},
 		{qwen, "", `<tool_call>{"name": "note_down", "arguments": {"text": "</tool_call>"}}</tool_call>`, false, result{calls: []string{`note_down{"text": "</tool_call>"}`}}},
 		{xml, "", "<function=note_down><parameter=text>a</parameter>b</parameter></function></tool_call>", false, result{calls: []string{`note_down{"text": "a</parameter>b"}`}}},
+		{xml, "", "<function=note_down>\n<parameter=text>\na\n<parameter=days>\n1\n</parameter></function></tool_call>", false,
+			result{content: "<function=note_down>\n<parameter=text>\na\n<parameter=days>\n1\n"}},
+		{xml, "", "Write <function=f> here", false, result{content: "Write <function=f> here"}},
+		{harmony, "", "<|channel|>commentary to=browser.search json<|message|>{}", false, result{content: "{}"}},
+		{"<|im_start|>List of tools: ", "", "<|tool_call_start|>[note(a='x', $größe='y')]<|tool_call_end|>", false, result{calls: []string{`note{"a": "x", "$größe": "y"}`}}},
 		{llama, "", `{"name": "Ann", "age": 3}`, false, result{"", `{"name": "Ann", "age": 3}`, nil}},
 		{llama, "", `{"name": "Ann", "ag`, true, result{"", `{"name": "Ann", "ag`, nil}},
 		{llama, "", `Say {"name": "note", "parameters": {}}`, false, result{"", `Say {"name": "note", "parameters": {}}`, nil}},
@@ -181,6 +186,8 @@ func TestAGrammarFollowsTheRequest(t *testing.T) {
 		"closed reasoning": {Request{Format: qwen, Schema: number, Prompt: "</think>"}, []string{"1"}, []string{"<think></think>1"}},
 		"channels": {Request{Format: Find("<|channel|>"), Schema: number},
 			[]string{"<|channel|>analysis<|message|>a<|end|><|start|>assistant<|channel|>final<|message|>1"}, []string{"1"}},
+		"no channel for calls": {Request{Format: Find("<|channel|><|call|>"), Tools: strict, Choice: MustNotCall},
+			[]string{"<|channel|>final<|message|>a"}, []string{"<|channel|>commentary to=functions&note<|message|>"}},
 		"a schema and tools": {Request{Format: qwen, Schema: number, Tools: tools(t)}, []string{"1", call(10)}, []string{"a"}},
 		"strict":             {Request{Format: qwen, Tools: strict}, []string{"", "a" + call(1) + "b" + call(2)}, []string{"a" + call(10), "<tool_call>"}},
 		"none":               {Request{Format: qwen, Tools: strict, Choice: MustNotCall}, []string{"a <tool"}, []string{call(1)}},
@@ -191,9 +198,40 @@ func TestAGrammarFollowsTheRequest(t *testing.T) {
 			t.Fatal(err)
 		}
 		for i, text := range append(c.in, c.out...) {
-			if testgrammar.Accepts(e, text) != (i < len(c.in)) {
+			if e.Has(text) != (i < len(c.in)) {
 				t.Errorf("%s is wrong about %q", name, text)
 			}
 		}
+	}
+}
+
+func TestAnEnforcedCallIsReadAsValid(t *testing.T) {
+	const document = `{"type": "object", "additionalProperties": {"anyOf": [{"enum": ["1", "[1]", 2]}, {"type": "array", "items": {"const": "</arg_value>"}}]}}`
+	parameters, _ := ordered.Parse([]byte(document))
+	validate := testgrammar.Validator(t, document)
+	r := Request{Format: Find("<tool_call><arg_key>"), Tools: []Tool{{Name: "f", Parameters: parameters}}, Choice: MustCall, Single: true}
+	e, err := r.Grammar()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, text := range testgrammar.Draw(t, e, 60) {
+		if got := parse(t, r, text, false); len(got.calls) != 1 || validate(got.calls[0][1:]) != nil {
+			t.Errorf("%q gives %q", text, got)
+		}
+	}
+	r.Format = Find(`<|start_header_id|>"parameters": `)
+	if got := parse(t, r, "\u00a0"+`{"name": "f", "parameters": {"a": 3}}`, false); got.calls != nil {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestAllToolsShareOneLimitOfWork(t *testing.T) {
+	r := Request{Format: Find("<tool_call><function="), Choice: MustCall}
+	for i := range 300 {
+		text := ordered.NewObject("type", "string", "pattern", "a.{11}$")
+		r.Tools = append(r.Tools, Tool{Name: fmt.Sprint(i), Parameters: ordered.NewObject("properties", ordered.NewObject("a", text))})
+	}
+	if _, err := r.Grammar(); err == nil || !strings.Contains(err.Error(), "too complex") {
+		t.Errorf("got %v", err)
 	}
 }

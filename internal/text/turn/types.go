@@ -1,6 +1,7 @@
 package turn
 
 import (
+	"cmp"
 	"encoding/json"
 	"math"
 	"slices"
@@ -14,14 +15,16 @@ import (
 // model had no way to tell a string from anything else.
 func (t *Tool) typed(arguments *ordered.Object, allText bool) *ordered.Object {
 	for name, value := range arguments.All() {
-		types := map[string]bool{}
-		t.visit(t.Parameters, func(object *ordered.Object) {
-			t.visit(ordered.Member[*ordered.Object](object, "properties").Get(name), func(property *ordered.Object) { noteTypes(property, types) })
-		})
-		switch text, isText := value.(string); {
+		text, isText := value.(string)
+		if t.enforced != nil {
+			if other, ok := otherReading(text); ok && allText && t.enforced.AdmitsProperty(name, other) {
+				arguments.Set(name, other)
+			}
+			continue
+		}
+		switch types := t.declared(name); {
 		case isText && (allText || len(types) > 0 && !types["string"]):
-			s := scanner{rest: strings.TrimSpace(text)}
-			if other, ok := s.literal(0); ok && s.rest == "" && typeOf(other) != "string" && (len(types) == 0 || types[typeOf(other)]) {
+			if other, ok := otherReading(text); ok && (len(types) == 0 || types[typeOf(other)]) {
 				arguments.Set(name, other)
 			}
 		case types["string"] && !types[typeOf(value)] && (typeOf(value) == "integer" || typeOf(value) == "number"):
@@ -29,6 +32,26 @@ func (t *Tool) typed(arguments *ordered.Object, allText bool) *ordered.Object {
 		}
 	}
 	return arguments
+}
+
+// otherReading is the value, other than a string, that a text spells.
+func otherReading(text string) (any, bool) {
+	s := scanner{rest: strings.TrimSpace(text)}
+	value, ok := s.literal(0)
+	return value, ok && s.rest == "" && typeOf(value) != "string"
+}
+
+// declared returns the names of the types that a parameter may have. It is empty if the schema does not say.
+func (t *Tool) declared(name string) map[string]bool {
+	types := map[string]bool{}
+	t.visit(t.Parameters, func(object *ordered.Object) {
+		property := cmp.Or(
+			ordered.Member[*ordered.Object](ordered.Member[*ordered.Object](object, "properties"), name),
+			ordered.Member[*ordered.Object](object, "additionalProperties"),
+		)
+		t.visit(property, func(part *ordered.Object) { noteTypes(part, types) })
+	})
+	return types
 }
 
 // visit sees a schema and all that it refers to or combines. It asks nothing of the schema, which is not enforced.

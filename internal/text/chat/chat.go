@@ -72,6 +72,9 @@ func (t *Template) Render(c Conversation) (text string, _ turn.Format, err error
 	}
 	variables["add_generation_prompt"] = c.Ending == OpenReply
 	messages, last := slices.Clone(c.Messages), len(c.Messages)-1
+	for i, m := range messages {
+		messages[i].Content = p.format.Restore(m.Content, m.Calls)
+	}
 	if c.Ending == Continued {
 		messages[last].Content += continueMark + " "
 	}

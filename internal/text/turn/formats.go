@@ -50,6 +50,8 @@ type callFormat struct {
 	stop   string
 	// numbered ids are functions.NAME:N, which the model writes and expects back.
 	numbered bool
+	// written is the text before, between and after calls, for the families whose templates may not write them.
+	written [3]string
 }
 
 // callFormats are tried in order.
@@ -81,6 +83,7 @@ var callFormats = []*callFormat{
 	{ // LFM2
 		signs: []string{"<|tool_call_start|> or List of tools: ", "<|im_start|>"}, notation: asPython,
 		open: `<|tool_call_start|>~\[~`, middle: `\(~`, value: `~=~`, next: `~\)~,~`, end: `~\)~\]~<|tool_call_end|>`,
+		written: [3]string{"<|tool_call_start|>[", ", ", "]<|tool_call_end|>"},
 	},
 	{ // GLM
 		signs: []string{"<tool_call>", "<arg_key>"}, open: `<tool_call>~`, end: `~</tool_call>`, stop: "<|observation|>",
@@ -92,6 +95,7 @@ var callFormats = []*callFormat{
 	},
 	{ // Hermes, Qwen2.5, Qwen3, Granite 4 and SmolLM3
 		signs: []string{"<tool_call>"}, open: `<tool_call>~`, end: `~</tool_call>`, notation: inEnvelope, argumentsKey: "arguments",
+		written: [3]string{"<tool_call>\n", "\n</tool_call>\n<tool_call>\n", "\n</tool_call>"},
 	},
 	{ // Mistral
 		signs: []string{"[TOOL_CALLS]", "[ARGS]"}, open: `[TOOL_CALLS]`, middle: `([CALL_ID]\w{9})?[ARGS]`,
@@ -101,6 +105,7 @@ var callFormats = []*callFormat{
 	},
 	{ // Granite 3
 		signs: []string{"<|tool_call|>"}, open: `<|tool_call|>~\[~`, next: `~,~`, end: `~\]`, notation: inEnvelope, argumentsKey: "arguments",
+		written: [3]string{"<|tool_call|>[", ", ", "]"},
 	},
 	{ // Llama 3
 		signs: []string{"<|start_header_id|>", `"parameters": `}, single: true, stop: "<|eom_id|>",
@@ -131,6 +136,8 @@ var reasoningFormats = []*reasoningFormat{
 type Format struct {
 	calls     *callFormat
 	reasoning *reasoningFormat
+	// callsInContent marks a template that shows the model its earlier calls only if the content has them.
+	callsInContent bool
 }
 
 // Find goes by the text of a template, as a fine-tune may have another family's.
@@ -139,7 +146,7 @@ func Find(template string) (f Format) {
 		return !slices.ContainsFunc(strings.Split(sign, " or "), func(text string) bool { return strings.Contains(template, text) })
 	}
 	if at := slices.IndexFunc(callFormats, func(c *callFormat) bool { return !slices.ContainsFunc(c.signs, lacks) }); at >= 0 {
-		f.calls = callFormats[at]
+		f.calls, f.callsInContent = callFormats[at], lacks("tool_calls") && callFormats[at].written[0] != ""
 	}
 	if at := slices.IndexFunc(reasoningFormats, func(r *reasoningFormat) bool { return !lacks(r.sign) }); at >= 0 {
 		f.reasoning = reasoningFormats[at]

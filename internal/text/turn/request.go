@@ -1,8 +1,6 @@
 package turn
 
 import (
-	"crypto/rand"
-	"fmt"
 	"slices"
 
 	"github.com/cleave/cleave/internal/text/schema"
@@ -100,12 +98,4 @@ func (r *Request) stage() stage {
 		return afterReasoning
 	}
 	return beforeReasoning
-}
-
-func (r *Request) callID(name string, index int) string {
-	if r.calls.numbered {
-		return fmt.Sprintf("functions.%s:%d", name, r.EarlierCalls+index)
-	}
-	const length = 9 // Mistral's templates take no other
-	return rand.Text()[:length]
 }

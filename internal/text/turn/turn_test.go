@@ -235,3 +235,17 @@ func TestAllToolsShareOneLimitOfWork(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestCallsGoBackIntoTheContentWhereATemplateNeedsThem(t *testing.T) {
+	for _, template := range []string{"<tool_call>", "<|tool_call|>", "<|im_start|>List of tools: "} {
+		r := Request{Format: Find(template), Tools: tools(t)}
+		calls := NewParser(&r, func(string) bool { return false }).Push(replies[template]).Calls
+		want := result{content: "So.", calls: []string{"note_down" + first, "note_down" + second}}
+		if got := parse(t, r, r.Restore("So.", calls), false); !reflect.DeepEqual(got, want) {
+			t.Errorf("%s: got %q", template, got)
+		}
+		if Find(template+"tool_calls").Restore("", calls) != "" || r.Restore("", []Call{{ID: "other", Name: "note", Arguments: "{}"}}) != "" {
+			t.Errorf("%s: a content is changed without need", template)
+		}
+	}
+}

@@ -108,7 +108,7 @@ func (p *Parser) rules() (rules []rule) {
 	} else if p.Schema != nil && p.hasTexts {
 		return nil // a marker within JSON is part of a string
 	}
-	if r != nil && (r.header != "" || p.stage == beforeReasoning) {
+	if r != nil && (r.header != "" || !p.hasTexts) { // some models reason twice
 		rules = append(rules, rule{r.open.language(), p.enter(inReasoning)}, rule{r.close.language(), p.enter(afterReasoning)})
 	}
 	if p.readsCalls() && !p.failed && (p.calls.unmarked == "" || !p.hasTexts) {

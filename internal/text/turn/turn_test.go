@@ -130,7 +130,8 @@ func TestRepliesAreTakenApart(t *testing.T) {
 	}{
 		{qwen, "", "<think>\na <b\n</think>\n\n  x <think> <tool", false, result{"a <b", "  x <think> <tool", nil}},
 		{qwen, "a<think>\n", call + "</think>Yes. \n" + call + "\n", false, result{call, "Yes.", called}},
-		{qwen, "<think>\n\n</think>\n\n", "<think>no\n", false, result{"", "<think>no\n", nil}},
+		{qwen, "<think>\n\n</think>\n\n", "No.\n", false, result{"", "No.\n", nil}},
+		{qwen, "", "<think>a</think>\n<think>\nb</think>c", false, result{"a\nb", "c", nil}},
 		{qwen, "", "<think>cut </thi", true, result{"cut </thi", "", nil}},
 		{qwen, "", `So. <tool_call>{"name": "note", "arguments": {"a": "b`, true, result{"", "So.", nil}},
 		{qwen, "", `<tool_call>{"name": "note", "arguments": {]}</tool_call>`, false, result{"", `{"name": "note", "arguments": {]}`, nil}},

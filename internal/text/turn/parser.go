@@ -27,8 +27,10 @@ type Parser struct {
 	// space is held until it is known to lie within the reasoning or the content.
 	space                  string
 	hasReasoning, hasTexts bool
-	count                  int
-	part                   Part
+	// reopened marks a further block of reasoning that has no text yet.
+	reopened bool
+	count    int
+	part     Part
 }
 
 // NewParser takes a test of whether a marker is a special token.
@@ -93,9 +95,7 @@ func skip(length int) int { return length }
 
 func (p *Parser) enter(next stage) func(int) int {
 	return func(length int) int {
-		if p.stage, p.space = next, ""; next == inReasoning && p.hasReasoning {
-			p.part.Reasoning += "\n"
-		}
+		p.stage, p.space, p.reopened = next, "", p.hasReasoning
 		return length
 	}
 }
@@ -173,6 +173,8 @@ func (p *Parser) write(written []byte, c rune) []byte {
 	switch lastLine := strings.LastIndexByte(p.space, '\n') + 1; {
 	case p.stage == inReasoning && !p.hasReasoning:
 		p.space, p.hasReasoning = "", true
+	case p.stage == inReasoning && p.reopened:
+		p.space, p.reopened = "\n", false
 	case p.stage == inReasoning || p.hasTexts:
 	case lastLine == 0 && (p.hasReasoning || p.count > 0):
 		p.space = ""

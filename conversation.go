@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"sync"
 
 	"github.com/cleave/cleave/internal/text/chat"
 	"github.com/cleave/cleave/internal/text/ordered"
@@ -72,8 +73,8 @@ func (p Prompt) conversation() (c chat.Conversation, err error) {
 
 var (
 	toolChoices = map[string]turn.Choice{"": turn.MayCall, "auto": turn.MayCall, "required": turn.MustCall, "none": turn.MustNotCall}
-	// A name goes between markers, and into JSON as it is.
-	toolName = regexp.MustCompile(`^[-\pL\pN_.:/]{1,128}$`)
+	// A name goes between markers, and into JSON as it is. The pattern takes megabytes, so it waits for a request with tools.
+	toolName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[-\pL\pN_.:/]{1,128}$`) })
 )
 
 // describeTurn says what the reply to a conversation may hold.
@@ -89,7 +90,7 @@ func (p Prompt) describeTurn(c chat.Conversation, text string, format turn.Forma
 		whole, _ := value.(*ordered.Object)
 		function := ordered.Member[*ordered.Object](whole, "function")
 		tool := turn.Tool{Name: ordered.Member[string](function, "name"), Parameters: function.Get("parameters"), Strict: function.Get("strict") == true}
-		if whole.Get("type") != "function" || !toolName.MatchString(tool.Name) {
+		if whole.Get("type") != "function" || !toolName().MatchString(tool.Name) {
 			return nil, fmt.Errorf(`tools[%d]: want {"type": "function", "function": {"name": ...}}, with a name of up to 128 letters, digits and -_.:/`, i)
 		}
 		r.Tools = append(r.Tools, tool)

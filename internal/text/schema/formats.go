@@ -13,9 +13,12 @@ type format struct {
 	longest  int
 }
 
-func formatOf(pattern string, longest int) format {
-	return format{sync.OnceValue(func() *grammar.Language { return grammar.Must(pattern) }), longest}
+// lazily keeps the making of a language out of a program's start.
+func lazily(pattern string) func() *grammar.Language {
+	return sync.OnceValue(func() *grammar.Language { return grammar.Must(pattern) })
 }
+
+func formatOf(pattern string, longest int) format { return format{lazily(pattern), longest} }
 
 // Each pattern has the usual spellings, which all validators take. Leap seconds and the year 0 are not among them.
 const (

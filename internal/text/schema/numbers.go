@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/cleave/cleave/internal/text/grammar"
 )
@@ -108,9 +107,7 @@ func (c *compilation) spellings(rules numberRules, types typeSet) (spellings []s
 // mostDigits, on each side of the point, keeps a model from writing a number without end.
 const mostDigits = 20
 
-var anyNumber = sync.OnceValue(func() *grammar.Language {
-	return grammar.Must(fmt.Sprintf(`-?(0|[1-9]\d{0,%d})(\.\d{1,%d})?([eE][-+]?\d\d?)?`, mostDigits-1, mostDigits))
-})
+var anyNumber = lazily(fmt.Sprintf(`-?(0|[1-9]\d{0,%d})(\.\d{1,%d})?([eE][-+]?\d\d?)?`, mostDigits-1, mostDigits))
 
 // numberLanguage has exponents only where there is nothing to check.
 func (c *compilation) numberLanguage(rules numberRules, types typeSet) *grammar.Language {

@@ -121,7 +121,7 @@ func (c *compilation) otherProperties(nodes []*node, keys *grammar.Text, listed 
 		if text := c.Text(c.Without(p.keys, c.Words(listed...)), keys.Least, keys.Most); text != nil {
 			o := others{keys: text, value: c.shapeOf(p.value)}
 			if c.syntax.Reserved != "" {
-				o.bareKeys = c.Text(c.Both(text.Language, bareKey), keys.Least, keys.Most)
+				o.bareKeys = c.Text(c.Both(text.Language, bareKey()), keys.Least, keys.Most)
 			}
 			all = append(all, o)
 		}

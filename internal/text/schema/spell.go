@@ -30,12 +30,12 @@ type Pairs struct {
 
 var (
 	// White space is bounded, or a small model may never get past it.
-	whiteSpace = g.Must(`( |\n[ \t]{0,40})?`)
-	bareKey    = g.Must(`[-\w.]+`)
+	whiteSpace = lazily(`( |\n[ \t]{0,40})?`)
+	bareKey    = lazily(`[-\w.]+`)
 )
 
 // Space is the white space that may come before a JSON value.
-func Space() *g.Expression { return whiteSpace.Spell(g.Encoding{}) }
+func Space() *g.Expression { return whiteSpace().Spell(g.Encoding{}) }
 
 // Spell returns the texts of the schema's values.
 func (s *Schema) Spell() *g.Expression {

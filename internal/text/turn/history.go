@@ -27,8 +27,11 @@ func (r *Request) callID(name string, index int) string {
 func (f Format) Restore(content string, calls []Call) string {
 	var texts []string
 	for _, call := range calls {
+		if !f.callsInContent || !strings.HasPrefix(call.ID, takenPrefix) {
+			continue
+		}
 		arguments, _ := ordered.Parse([]byte(call.Arguments))
-		if object, ok := arguments.(*ordered.Object); ok && f.callsInContent && strings.HasPrefix(call.ID, takenPrefix) {
+		if object, ok := arguments.(*ordered.Object); ok {
 			texts = append(texts, f.calls.write(call.Name, object))
 		}
 	}

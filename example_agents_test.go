@@ -11,16 +11,7 @@ import (
 )
 
 // openAgent loads the test model with a template that has reasoning and tool calls.
-func openAgent() *cleave.Model {
-	model, err := cleave.Open(context.Background(), "testdata/conformance/models/llama-gqa", cleave.Options{
-		Tokenizer:    "internal/text/tokenizer/testdata/tiny",
-		ChatTemplate: "testdata/chat/tools.jinja",
-	})
-	if err != nil {
-		log.Fatal(err)
-	}
-	return model
-}
+func openAgent() *cleave.Model { return openWithTemplate("testdata/chat/tools.jinja") }
 
 func ExamplePrompt_tools() {
 	model := openAgent()

@@ -10,10 +10,12 @@ import (
 )
 
 // openTiny loads a test model with random weights, whose text is nonsense.
-func openTiny() *cleave.Model {
+func openTiny() *cleave.Model { return openWithTemplate("testdata/chat/template.jinja") }
+
+func openWithTemplate(path string) *cleave.Model {
 	model, err := cleave.Open(context.Background(), "testdata/conformance/models/llama-gqa", cleave.Options{
 		Tokenizer:    "internal/text/tokenizer/testdata/tiny",
-		ChatTemplate: "testdata/chat/template.jinja",
+		ChatTemplate: path,
 	})
 	if err != nil {
 		log.Fatal(err)

@@ -42,7 +42,7 @@ func newGenerateCommand() *cobra.Command {
 		if err := checkDecodingFlags(command); err != nil {
 			return err
 		}
-		if err := chat.check(flags.options.ChatTemplate, input.file == "" && len(args)+len(input.ids) > 0); err != nil {
+		if err := chat.check(flags.options.ChatTemplate, input, args); err != nil {
 			return err
 		}
 		schema, err := readSchema()

@@ -31,7 +31,8 @@ func (f *chatFlags) addSystem(command *cobra.Command) {
 }
 
 // check refuses flags that would do nothing. A file may have conversations of its own.
-func (f chatFlags) check(template string, onlyTexts bool) error {
+func (f chatFlags) check(template string, input inputFlags, args []string) error {
+	onlyTexts := input.file == "" && len(args)+len(input.ids) > 0
 	if !f.on && (f.system != "" || template != "" && onlyTexts) {
 		return usagef("--system and --chat-template need --chat")
 	}

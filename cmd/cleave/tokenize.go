@@ -30,7 +30,7 @@ func newTokenizeCommand() *cobra.Command {
 	chat.add(command)
 	asJSON := addJSONFlag(command)
 	command.RunE = func(command *cobra.Command, args []string) error {
-		if err := chat.check(flags.options.ChatTemplate, input.file == "" && len(args)+len(input.ids) > 0); err != nil {
+		if err := chat.check(flags.options.ChatTemplate, input, args); err != nil {
 			return err
 		}
 		options, err := flags.resolve(command)

@@ -140,12 +140,25 @@ type history struct {
 	turns  []cleave.Message
 }
 
-// assistant returns the message that neighbouring parts of an assistant's turn share.
-func (h *history) assistant() *cleave.Message {
-	if len(h.turns) == 0 || h.turns[len(h.turns)-1].Role != "assistant" {
-		h.turns = append(h.turns, cleave.Message{Role: "assistant"})
+// turn returns the message that neighbouring parts of one role share.
+func (h *history) turn(role string) *cleave.Message {
+	if len(h.turns) == 0 || h.turns[len(h.turns)-1].Role != role {
+		h.turns = append(h.turns, cleave.Message{Role: role})
 	}
 	return &h.turns[len(h.turns)-1]
+}
+
+func (h *history) readCall(f *fields, idName, argumentsName string) {
+	var call cleave.ToolCall
+	f.need(idName, &call.ID)
+	readCall(f, argumentsName, &call)
+	addCall(h.turn("assistant"), call)
+}
+
+func (h *history) readResult(f *fields, idName, textName string, kinds ...string) {
+	m := cleave.Message{Role: "tool", Content: readText(f, textName, f.take(textName), kinds...)}
+	f.need(idName, &m.ToolCallID)
+	h.turns = append(h.turns, m)
 }
 
 func appendLine(to *string, line string) {
@@ -164,10 +177,7 @@ func (h *history) say(role, text string) {
 	} else if role == "system" {
 		role = "user"
 	}
-	if len(h.turns) == 0 || h.turns[len(h.turns)-1].Role != role {
-		h.turns = append(h.turns, cleave.Message{Role: role})
-	}
-	appendLine(&h.turns[len(h.turns)-1].Content, text)
+	appendLine(&h.turn(role).Content, text)
 }
 
 func (h *history) messages() []cleave.Message {

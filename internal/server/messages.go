@@ -118,17 +118,12 @@ func (h *history) readBlock(f *fields, role string) {
 		h.say(role, text)
 	case "thinking":
 		f.need("thinking", &text)
-		appendLine(&h.assistant().Reasoning, text)
+		appendLine(&h.turn("assistant").Reasoning, text)
 	case "redacted_thinking":
 	case "tool_use":
-		var call cleave.ToolCall
-		f.need("id", &call.ID)
-		readCall(f, "input", &call)
-		addCall(h.assistant(), call)
+		h.readCall(f, "id", "input")
 	case "tool_result":
-		m := cleave.Message{Role: "tool", Content: readText(f, "content", f.take("content"), "text")}
-		f.need("tool_use_id", &m.ToolCallID)
-		h.turns = append(h.turns, m)
+		h.readResult(f, "tool_use_id", "content", "text")
 	default:
 		f.require(false, "type", fmt.Sprintf("text, thinking, tool_use or tool_result; %.40q is not supported", kind))
 	}

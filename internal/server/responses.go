@@ -97,17 +97,12 @@ func (h *history) readItem(f *fields) {
 	case "reasoning":
 		text := cmp.Or(readText(f, "content", f.take("content"), "reasoning_text", "text"), readText(f, "summary", f.take("summary"), "summary_text"))
 		if text != "" {
-			appendLine(&h.assistant().Reasoning, text)
+			appendLine(&h.turn("assistant").Reasoning, text)
 		}
 	case "function_call":
-		var call cleave.ToolCall
-		f.need("call_id", &call.ID)
-		readCall(f, "arguments", &call)
-		addCall(h.assistant(), call)
+		h.readCall(f, "call_id", "arguments")
 	case "function_call_output":
-		m := cleave.Message{Role: "tool", Content: readText(f, "output", f.take("output"), "input_text", "output_text")}
-		f.need("call_id", &m.ToolCallID)
-		h.turns = append(h.turns, m)
+		h.readResult(f, "call_id", "output", "input_text", "output_text")
 	default:
 		f.require(false, "type", fmt.Sprintf("message, reasoning, function_call or function_call_output, not %.40q", kind))
 	}

@@ -135,9 +135,7 @@ func (p *speculator) begin(seq *sequence, room int) {
 		r.looked = guess.Lookup(r.looked, seq.Tokens, room)
 	}
 	if r.Grammar != nil {
-		if forced := r.Grammar.Forced(seq.Tokens[len(r.Prompt):], room); len(forced) > 0 {
-			r.looked = guess.Forced(r.looked, forced)
-		}
+		r.looked = guess.Forced(r.looked, r.Grammar.Forced(seq.Tokens[len(r.Prompt):], room))
 	}
 }
 

@@ -45,7 +45,7 @@ type program struct {
 }
 
 func compile(source string) (*program, error) {
-	if source == "" || len(source) > maxTemplateBytes {
+	if len(source) > maxTemplateBytes {
 		return nil, fmt.Errorf("it has %d bytes; want 1 to %d", len(source), maxTemplateBytes)
 	}
 	compiled, err := jinja.Compile(source)

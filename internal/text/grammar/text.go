@@ -89,8 +89,8 @@ type speller struct {
 	encoding Encoding
 	rules    map[textPlace]*Expression
 	moves    map[int32][]move
-	// narrow marks the states that refuse some plain text. It is made when one that may not is reached.
-	narrow []bool
+	// toNarrow is made when a state is reached that may take all plain text.
+	toNarrow []int
 }
 
 func (s *speller) rule(at textPlace) *Expression {
@@ -137,10 +137,10 @@ func (s *speller) room(at textPlace) int {
 	if s.encoding.Quote != 0 && plain.covers(s.encoding.Quote, s.encoding.Quote) || !s.takesPlain(at.state) {
 		return 0
 	}
-	if s.narrow == nil {
-		s.findNarrow()
+	if s.toNarrow == nil {
+		s.toNarrow = s.distancesToNarrow()
 	}
-	if s.narrow[at.state] {
+	if s.toNarrow[at.state] >= 0 {
 		return 0
 	}
 	return s.Most - at.length
@@ -162,25 +162,17 @@ func (s *speller) takesPlain(state int32) bool {
 	return s.Most == Unbounded || s.Language.states[state].accepts
 }
 
-func (s *speller) findNarrow() {
-	states := s.Language.states
-	s.narrow = make([]bool, len(states))
-	var queue []int32
-	byPlain := make([]languageState, len(states))
-	for i, state := range states {
-		if s.narrow[i] = !s.takesPlain(int32(i)); s.narrow[i] {
-			queue = append(queue, int32(i))
+// distancesToNarrow gives -1 for each state from which plain text never leads to one that refuses some.
+func (s *speller) distancesToNarrow() []int {
+	byPlain := make([]languageState, len(s.Language.states))
+	for i, state := range s.Language.states {
+		if !s.takesPlain(int32(i)) {
+			byPlain[i].accepts = true
 			continue
 		}
 		byPlain[i].edges = slices.DeleteFunc(slices.Clone(state.edges), func(e edge) bool {
 			return !slices.ContainsFunc(plain, func(run [2]rune) bool { return e.low <= run[1] && run[0] <= e.high })
 		})
 	}
-	for sources := sourcesOf(byPlain); len(queue) > 0; queue = queue[1:] {
-		for _, source := range sources[queue[0]] {
-			if !s.narrow[source] {
-				s.narrow[source], queue = true, append(queue, source)
-			}
-		}
-	}
+	return distances(byPlain)
 }

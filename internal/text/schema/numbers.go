@@ -26,10 +26,8 @@ type bound struct {
 	exclusive bool
 }
 
-func (b bound) allows(value *big.Rat) bool {
-	order := value.Cmp(b.Rat) * b.side
-	return order > 0 || order == 0 && !b.exclusive
-}
+// allows takes the sign of a number minus the bound.
+func (b bound) allows(order int) bool { return order*b.side > 0 || order == 0 && !b.exclusive }
 
 type numberRules struct {
 	bounds    []bound
@@ -89,7 +87,7 @@ func (c *compilation) spellings(rules numberRules, types typeSet) (spellings []s
 	for _, value := range rules.listed {
 		ok := c.going(4*(1+len(rules.bounds)+len(rules.multiples))) && types&map[bool]typeSet{true: integerType, false: fractionType}[value.IsInt()] != 0
 		for _, b := range rules.bounds {
-			ok = ok && b.allows(value.Rat)
+			ok = ok && b.allows(value.Cmp(b.Rat))
 		}
 		for _, unit := range rules.multiples {
 			ok = ok && new(big.Rat).Quo(value.Rat, unit.Rat).IsInt()
@@ -195,8 +193,7 @@ func (c *compilation) beyond(b bound) *grammar.Language {
 			end.order = -1
 		}
 		sign := map[[2]bool]int{{true, false}: 1, {true, true}: -1}[[2]bool{s.nonzero, s.negative}]
-		order := cmp.Or(cmp.Compare(sign, b.Sign()), sign*end.order) * b.side
-		return order > 0 || order == 0 && !b.exclusive
+		return b.allows(cmp.Or(cmp.Compare(sign, b.Sign()), sign*end.order))
 	})
 }
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"math/big"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -36,10 +35,10 @@ type numberRules struct {
 	listed []decimal
 }
 
-var moderateNumber = regexp.MustCompile(`^[-\d.]{1,400}([eE][-+]?0*[0-3]?\d?\d)?$`)
+var moderateNumber = lazily(`[-\d.]{1,400}([eE][-+]?0*[0-3]?\d?\d)?`)
 
 func (c *compilation) number(text json.Number, place, keyword string) decimal {
-	if !moderateNumber.MatchString(string(text)) {
+	if !moderateNumber().Has(string(text)) {
 		c.fail(place, keyword, "the number %.40s is out of range", text)
 		text = "1"
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/cleave/cleave/internal/files/export"
 	"github.com/cleave/cleave/internal/files/weights"
 	"github.com/cleave/cleave/internal/job/rank"
+	"github.com/cleave/cleave/internal/job/topology"
 	"github.com/cleave/cleave/internal/run/calibrate"
 )
 
@@ -23,8 +24,13 @@ func Quantize(ctx context.Context, model, dir string, options Options) error {
 // QuantizeCalibrated is Quantize with codes that keep each layer's results close on a text. That takes minutes,
 // and loses much less. The text should have thousands of tokens, of which the first 16,384 are used.
 func QuantizeCalibrated(ctx context.Context, model, dir, text string, options Options) error {
-	start := func(model *weights.Model, pool *cpukernels.Pool, texts [][]int) (export.Calibration, error) {
-		return calibrate.Start(model, pool, texts)
+	start := func(model *weights.Model, pool *cpukernels.Pool, text export.Text, prepared func(float64)) (export.Calibration, error) {
+		machine, err := topology.Read()
+		if err != nil {
+			return nil, err
+		}
+		free, _ := machine.FreeMemory(-1)
+		return calibrate.Start(ctx, calibrate.Job{Model: model, Pool: pool, Text: text, FreeMemory: free, Progress: prepared, Warn: options.warn})
 	}
 	return quantize(ctx, files.Quantization{Model: model, To: dir, Text: text, Calibrate: start}, options)
 }
@@ -46,6 +52,7 @@ func quantize(ctx context.Context, q files.Quantization, options Options) error 
 	case precision.DType != "int8" && precision.DType != "int4":
 		return fmt.Errorf("%w: dtype %s: want int8 or int4", ErrInvalidOption, precision.DType)
 	}
+	precision.Calibrated = q.Calibrate != nil
 	places, err := rank.Preview(1, options.Threads, rank.DeviceCPU)
 	if err != nil {
 		return err

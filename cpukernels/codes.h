@@ -3,17 +3,22 @@
 INLINE vi load_zeros(const char *grid, int format, size_t lane) {
 	if (format == CK_FP4) return (vi)splat_u(FP4_ZERO);
 	if (format == CK_INT8) return (vi)(load_u(grid + 4 * lane) & 0xff);
+	if (format == CK_SHORT4) return (vi)(load_bytes((const uint8_t *)grid + CK_PANEL + lane % 32) >> (uint32_t)(lane / 32 * 4) & 15);
 	return (vi)(load_bytes((const uint8_t *)grid + 2 * CK_PANEL + lane) & 15);
 }
 
-INLINE vf load_scales(const char *grid, int format, size_t lane) {
+INLINE vf load_scales(const ck_tile *t, const char *grid, int format, size_t lane) {
 	if (format == CK_FP4) return (vf)(load_bytes((const uint8_t *)grid + lane) << 23) * 0.5f;
 	if (format == CK_INT8) return (vf)(load_u(grid + 4 * lane) & 0xffffff00);
+	if (format == CK_SHORT4) {
+		const vu window = widen_halves(load_half(t->factors + 2 * lane));
+		return (vf)(((window >> 2) + (load_bytes((const uint8_t *)grid + lane) << (window & 3))) << CK_WINDOW_SHIFT);
+	}
 	vu more = load_bytes((const uint8_t *)grid + 2 * CK_PANEL + lane) & 0xf0;
 	return (vf)(widen_halves(load_half(grid + 2 * lane)) << 16 | more << 8);
 }
 
-// Returns four inputs of one vector of outputs: a rung of INT8, or one nibble of a rung of INT4 or FP4.
+// Returns four inputs of one vector of outputs: a rung of INT8, or one nibble of a rung of 4-bit codes.
 INLINE vu load_codes(const char *w, int format, int nibble) {
 	if (format == CK_INT8) return load_u(w);
 	const vu codes = (load_u(w) >> 4 * nibble) & 0x0f0f0f0f;
@@ -41,7 +46,7 @@ INLINE void expand_grids(ck_tile *t, char *to, int format) {
 		const char *grid = t->grid + (size_t)((t->first_block + b) >> t->group_shift) * bytes;
 		UNROLLED for (int i = 0; i < bytes; i += CK_LINE) __builtin_prefetch(grid + to_next_stretch + i, 0, 2);
 		UNROLLED for (int lane = 0; lane < CK_PANEL; lane += LANES) {
-			store_u(to + b * CK_INT8_GRID_BYTES + 4 * lane, (vu)load_scales(grid, format, lane) | (vu)load_zeros(grid, format, lane));
+			store_u(to + b * CK_INT8_GRID_BYTES + 4 * lane, (vu)load_scales(t, grid, format, lane) | (vu)load_zeros(grid, format, lane));
 		}
 	}
 	t->grid = to, t->first_block = t->group_shift = 0;

@@ -30,7 +30,7 @@ static void round_column(float *restrict codes, float *restrict weights, const f
 	}
 }
 
-void ck_quantize_with_feedback(const ck_kernels *k, const ck_packing *how, int bits, int first, float *panel, float *scales, float *zeros, char *scratch) {
+void ck_quantize_with_feedback(const ck_kernels *k, const ck_packing *how, ck_grid_rules rules, int first, float *panel, float *scales, float *zeros, char *scratch) {
 	const ck_feedback *f = &how->feedback;
 	const int group = how->group;
 	const int32_t *order = f->order + first;
@@ -46,13 +46,13 @@ void ck_quantize_with_feedback(const ck_kernels *k, const ck_packing *how, int b
 		importance[i] = within[i * f->stride + i];
 	}
 	memcpy(misses, aims, group * sizeof(column));
-	k->quantize(misses[0], importance, group, bits, how->symmetric, scales, zeros);
+	k->quantize(misses[0], importance, group, rules, scales, zeros);
 
 	column rounded[CK_MAX_GROUP], codes[CK_MAX_GROUP];
 	for (int i = 0; i < group; i++) {
 		memcpy(rounded[i], aims[i], sizeof(column));
 		add_earlier(k, rounded[i], misses, within + i * f->stride, i, 1);
-		round_column(codes[i], rounded[i], scales, zeros, (1 << bits) - 1);
+		round_column(codes[i], rounded[i], scales, zeros, (1 << rules.bits) - 1);
 		k->add_scaled(misses[i], aims[i], rounded[i], CK_PANEL, -1);
 	}
 	for (int i = 0; i < group; i++) {

@@ -28,7 +28,8 @@ const (
 	Nested6 Format = C.CK_NESTED6
 	Table4  Format = C.CK_TABLE4
 
-	bf12 Format = C.CK_BF12
+	bf12   Format = C.CK_BF12
+	short4 Format = C.CK_SHORT4
 )
 
 // PanelWidth is the number of outputs that are packed together. A product may write up to the next
@@ -51,11 +52,18 @@ type Layout struct {
 	Group int
 	// Block is the number that share a factor of nested scales: 16 for Nested6, 16 or 32 for Nested4, and else 32.
 	Block int
+	// ShortGrids holds each grid of Int4 in 12 bits in place of 24. The scales of a row then have to be among 256 values,
+	// as those are that are chosen with a Feedback.
+	ShortGrids bool
 }
 
 // geometry fills in all of a matrix but its memory.
 func (l Layout) geometry() C.ck_matrix {
 	m := C.ck_matrix{format: C.int(l.Format), outputs: C.int(l.Outputs), inputs: C.int(l.Inputs)}
+	if l.ShortGrids {
+		require(l.Format == Int4, "only Int4 has short grids")
+		m.format = C.int(short4)
+	}
 	rungInputs := int(C.ck_rung_inputs(m.format))
 	packed := roundUp(l.Inputs, rungInputs)
 	if l.Inputs == 0 {

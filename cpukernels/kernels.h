@@ -18,6 +18,7 @@
 //   INT4    8       256    64 × 4 bytes; low nibbles are inputs 0-3, high nibbles 4-7
 //   FP8     1       64     64 E4M3 codes
 //   FP4     8       256    E2M1 codes, as INT4 has them
+//   SHORT4  8       256    INT4 with a shorter grid
 //   NESTED4 8       256    codes as INT4 has them
 //   NESTED5 32      1280   codes of 5 bits (code_bits.h)
 //   NESTED6 16      768    codes of 6 bits
@@ -25,7 +26,7 @@
 //
 // The last four have nested scales. A group of inputs has a half for each output, and each block of the group a signed
 // byte that multiplies it. NESTED4 and NESTED5 have offsets of the same kind, and the other two a fixed zero point.
-enum { CK_F32, CK_F16, CK_BF16, CK_INT8, CK_INT4, CK_BF12, CK_FP8, CK_FP4, CK_NESTED4, CK_NESTED5, CK_NESTED6, CK_TABLE4, CK_FORMATS };
+enum { CK_F32, CK_F16, CK_BF16, CK_INT8, CK_INT4, CK_BF12, CK_FP8, CK_FP4, CK_SHORT4, CK_NESTED4, CK_NESTED5, CK_NESTED6, CK_TABLE4, CK_FORMATS };
 
 enum {
 	CK_PANEL = 64,
@@ -40,6 +41,11 @@ enum {
 	// INT4: the top 16 bits of 64 scales, then 64 bytes of 4 more scale bits over the zero point.
 	CK_INT8_GRID_BYTES = 256,
 	CK_INT4_GRID_BYTES = 192,
+	// SHORT4: a byte for each scale, then 32 bytes with the zero points of the first 32 outputs under those of the others.
+	// A panel's grids are followed by a window of 16 bits for each output. Its top 14 are those of the least scale, as a
+	// float, and its last two say by how many places a scale's byte is shifted before it is added to these.
+	CK_SHORT4_GRID_BYTES = 96,
+	CK_WINDOW_SHIFT = 18,
 	// FP8: 64 floats, each CK_FP8_SHORTFALL times the scale. FP4: the exponents of 64 scales.
 	CK_FP8_GRID_BYTES = 256,
 	CK_FP4_GRID_BYTES = 64,
@@ -52,12 +58,12 @@ static inline int ck_is_nested(int format) { return format >= CK_NESTED4; }
 static inline int ck_has_offsets(int format) { return format == CK_NESTED4 || format == CK_NESTED5; }
 
 static inline int ck_rung_inputs(int format) {
-	static const int inputs[CK_FORMATS] = {1, 1, 2, 4, 8, 2, 1, 8, 8, 32, 16, 8};
+	static const int inputs[CK_FORMATS] = {1, 1, 2, 4, 8, 2, 1, 8, 8, 8, 32, 16, 8};
 	return inputs[format];
 }
 
 static inline int ck_rung_bytes(int format) {
-	static const int bytes[CK_FORMATS] = {256, 128, 256, 256, 256, 192, 64, 256, 256, 1280, 768, 256};
+	static const int bytes[CK_FORMATS] = {256, 128, 256, 256, 256, 192, 64, 256, 256, 256, 1280, 768, 256};
 	return bytes[format];
 }
 
@@ -66,6 +72,7 @@ static inline int ck_code_bits(int format) { return 8 * ck_rung_bytes(format) / 
 // With nested scales, a grid is 64 halves and then any 64 of offsets. The factors of a block take half as many bytes.
 static inline int ck_grid_bytes(int format) {
 	if (ck_is_nested(format)) return (2 << ck_has_offsets(format)) * CK_PANEL;
+	if (format == CK_SHORT4) return CK_SHORT4_GRID_BYTES;
 	return format == CK_FP4 ? CK_FP4_GRID_BYTES : format == CK_FP8 ? CK_FP8_GRID_BYTES : format == CK_INT4 ? CK_INT4_GRID_BYTES : CK_INT8_GRID_BYTES;
 }
 
@@ -82,6 +89,13 @@ typedef struct {
 		float minus_total; // for nested scales: that times the scale
 	};
 } ck_block_header;
+
+// What the grids that the quantizer chooses have to be like.
+typedef struct {
+	int bits, symmetric;
+	int thorough; // whether the importances are measured, and so worth a slower search
+	const uint16_t *windows; // NULL, or those of SHORT4
+} ck_grid_rules;
 
 // A weight that does not fit BF12.
 typedef struct {
@@ -107,7 +121,7 @@ typedef struct {
 	int past_caches; // whether what it prefetches should leave the caches once it has been read
 	// Formats with a grid only. Block i of the tile belongs to group (first_block + i) >> group_shift.
 	const char *grid;
-	const char *factors; // nested scales only: those of the tile's first block
+	const char *factors; // for nested scales those of the tile's first block, and for SHORT4 the windows
 	int lane, block, first_block, group_shift;
 	ptrdiff_t headers_at; // how far a row's first header lies from its first code
 	// BF12 only. The tile leaves its rungs in `expanded` as BF16, for the tiles of other rows. Its
@@ -234,7 +248,7 @@ typedef struct {
 	void (*encode_bytes)(char *rungs, const float *codes, int n);
 	// Chooses one group's grid for 64 outputs and replaces the weights by their codes. The grid has
 	// a small sum of squared errors, each weighted by its input's importance.
-	void (*quantize)(float *columns, const float *importance, int inputs, int bits, int symmetric, float *scales, float *zeros);
+	void (*quantize)(float *columns, const float *importance, int inputs, ck_grid_rules, float *scales, float *zeros);
 	// Returns how many weights fell outside the window, and writes their indices to `outside`.
 	int (*shrink_bf12)(char *to, const char *from, int rungs, uint32_t base, uint32_t *outside);
 

@@ -61,7 +61,7 @@ static inline void aim_at_rungs(ck_tile *t, const ck_block *b, int input, const 
 	t->x = row + first_input * ck_input_bytes(input);
 	if (!m->grids) return;
 	t->grid = ck_grids_of(m, b->panel);
-	if (ck_is_nested(m->format)) t->factors = t->grid + ck_factors_at(m, first_input / m->block);
+	t->factors = t->grid + ck_factors_at(m, ck_is_nested(m->format) ? first_input / m->block : 0);
 	t->block = m->block, t->first_block = m->first_block + first_input / m->block, t->group_shift = m->group_shift;
 	t->headers_at = ck_code_bytes(m) - first_input + first_input / m->block * sizeof(ck_block_header);
 }

@@ -103,7 +103,9 @@ func TestProductsAtEveryRowCount(t *testing.T) {
 		source, x := normalRows(t, random, outputs, inputs), exactActivations(t, random, most, inputs)
 		plain := whole(source, ck.BF16, 0)
 		plain.Plain = true
-		all := []ck.Weights{plain, whole(source, ck.Int8, 32), whole(source, ck.Int4, 32)}
+		short := whole(source, ck.Int4, 32)
+		short.ShortGrids, short.Feedback = true, independent(slices.Repeat([]float32{1}, 192))
+		all := []ck.Weights{plain, short, whole(source, ck.Int8, 32), whole(source, ck.Int4, 32)}
 		for _, format := range formats {
 			all = append(all, whole(source, format, 128))
 		}

@@ -24,9 +24,12 @@ typedef struct {
 	ck_patch *patches;
 } ck_matrix;
 
-// A panel's grids are followed by any factors of its blocks.
+// A panel's grids are followed by any factors of its blocks, or any windows.
 static inline size_t ck_factors_at(const ck_matrix *m, int block) { return (2 * (size_t)m->groups + block) * ck_grid_bytes(m->format) / 2; }
-static inline size_t ck_panel_grid_bytes(const ck_matrix *m) { return ck_factors_at(m, ck_is_nested(m->format) ? m->packed_inputs / m->block : 0); }
+static inline size_t ck_panel_grid_bytes(const ck_matrix *m) {
+	if (m->format == CK_SHORT4 && m->groups > 0) return ck_factors_at(m, 0) + CK_PANEL * sizeof(uint16_t);
+	return ck_factors_at(m, ck_is_nested(m->format) ? m->packed_inputs / m->block : 0);
+}
 static inline char *ck_grids_of(const ck_matrix *m, int panel) { return m->grids + panel * ck_panel_grid_bytes(m); }
 
 enum { CK_FROM_F32, CK_FROM_F16, CK_FROM_BF16, CK_FROM_CODES };
@@ -63,6 +66,7 @@ typedef struct {
 
 typedef struct {
 	int bad_row; // -1, or a row that has to be finite and is not
+	int unfit_row; // -1, or a row with a scale that the format cannot hold
 	int too_many_patches;
 	uint32_t patches;
 } ck_packed;
@@ -88,7 +92,7 @@ static inline void ck_bf12_block(ck_tile *t, const ck_matrix *m, int panel, int 
 
 // Chooses the grid of the group whose turn comes after so many inputs, and replaces its columns of a panel of floats
 // by their codes. The errors so far lie in a second panel after it.
-void ck_quantize_with_feedback(const ck_kernels *, const ck_packing *, int bits, int first, float *panel, float *scales, float *zeros, char *scratch);
+void ck_quantize_with_feedback(const ck_kernels *, const ck_packing *, ck_grid_rules, int first, float *panel, float *scales, float *zeros, char *scratch);
 
 // unpack.c
 

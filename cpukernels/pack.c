@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "ops.h"
+#include "windows.h"
 
 enum { CHUNK = CK_MAX_GROUP, PANEL_PATCHES = 32768 };
 
@@ -26,7 +27,7 @@ typedef struct {
 	const ck_matrix *m;
 	const ck_source *sources;
 	ck_packing how;
-	atomic_int bad_row, too_many_patches;
+	atomic_int bad_row, unfit_row, too_many_patches;
 	atomic_uint patches;
 } packing;
 
@@ -146,7 +147,11 @@ static void pack_bf12(packing *p, int panel, workspace *ws, char *to) {
 	m->bf12[panel] = (ck_bf12_panel){base, first, count};
 }
 
-static void store_grid(char *to, int format, const float *scales, const float *zeros) {
+static uint16_t *windows_of(const ck_matrix *m, int panel) { return (uint16_t *)(ck_grids_of(m, panel) + ck_factors_at(m, 0)); }
+
+static void store_grid(packing *p, int panel, int group, const float *scales, const float *zeros) {
+	const int format = p->m->format;
+	char *to = ck_grids_of(p->m, panel) + group * ck_grid_bytes(format);
 	for (int i = 0; i < CK_PANEL; i++) {
 		uint32_t bits, zero = (uint32_t)zeros[i];
 		memcpy(&bits, &scales[i], sizeof bits);
@@ -157,6 +162,11 @@ static void store_grid(char *to, int format, const float *scales, const float *z
 			memcpy(to + 4 * i, &(float){scales[i] * CK_FP8_SHORTFALL}, 4);
 		} else if (format == CK_FP4) {
 			to[i] = (char)(bits >> 23);
+		} else if (format == CK_SHORT4) {
+			const int place = ck_place_in_window(windows_of(p->m, panel)[i], scales[i]);
+			if (place < 0 && panel * CK_PANEL + i < p->m->outputs) p->unfit_row = panel * CK_PANEL + i;
+			to[i] = (char)(place < 0 ? 0 : place);
+			to[CK_PANEL + i % 32] = (char)(i < 32 ? zero : to[CK_PANEL + i % 32] | zero << 4);
 		} else {
 			bits += 0x800;
 			uint16_t high = bits >> 16;
@@ -191,6 +201,18 @@ static void copy_nested(const packing *p, const workspace *ws, char *grids, int 
 	}
 }
 
+static void find_windows(const packing *p, const workspace *ws, int panel, int first_group) {
+	const size_t groups = ck_ceil_div(p->how.columns, p->how.group);
+	for (int i = 0; i < CK_PANEL; i++) {
+		uint32_t least = i < ws->outputs ? UINT32_MAX : 0, most = 0;
+		for (int g = 0; g < p->m->groups && i < ws->outputs; g++) {
+			const uint32_t bits = ck_bits_of(ws->source[i]->scales[ws->source_row[i] * groups + first_group + g]);
+			least = bits < least ? bits : least, most = bits > most ? bits : most;
+		}
+		windows_of(p->m, panel)[i] = ck_window_between(least, most);
+	}
+}
+
 // A grid is chosen from its whole group, so the columns read may reach past those that are kept.
 static void pack_codes(packing *p, int panel, workspace *ws, char *to) {
 	const ck_matrix *m = p->m;
@@ -198,12 +220,12 @@ static void pack_codes(packing *p, int panel, workspace *ws, char *to) {
 	const int keep = p->how.first_column - m->lead, keep_end = keep + m->packed_inputs, first_group = keep / group;
 	const int start = given ? keep : first_group * group;
 	const int end = ck_min(p->how.columns, given ? keep_end : ck_round_up(keep_end, group));
-	char *grids = ck_grids_of(m, panel);
 	float scales[CK_PANEL], zeros[CK_PANEL];
-	if (ck_is_nested(m->format)) copy_nested(p, ws, grids, first_group, keep / m->block);
+	if (ck_is_nested(m->format)) copy_nested(p, ws, ck_grids_of(m, panel), first_group, keep / m->block);
+	if (m->format == CK_SHORT4) find_windows(p, ws, panel, first_group);
 	for (int g = 0; given && !ck_is_nested(m->format) && g < m->groups; g++) {
 		copy_grid(p, ws, first_group + g, scales, zeros);
-		store_grid(grids + g * ck_grid_bytes(m->format), m->format, scales, zeros);
+		store_grid(p, panel, g, scales, zeros);
 	}
 	for (int at = start; at < keep_end; at += CHUNK) {
 		int n = ck_min(CHUNK, end - at);
@@ -212,8 +234,8 @@ static void pack_codes(packing *p, int panel, workspace *ws, char *to) {
 		for (int i = 0; !given && i < n; i += group) {
 			float importance[CHUNK];
 			for (int j = 0; j < group; j++) importance[j] = p->how.importance && i + j < n ? p->how.importance[at + i + j] : 1;
-			p->k->quantize(ws->columns[i], importance, group, bits, p->how.symmetric, scales, zeros);
-			store_grid(grids + ((at + i) / group - first_group) * ck_grid_bytes(m->format), m->format, scales, zeros);
+			p->k->quantize(ws->columns[i], importance, group, (ck_grid_rules){.bits = bits, .symmetric = p->how.symmetric}, scales, zeros);
+			store_grid(p, panel, (at + i) / group - first_group, scales, zeros);
 		}
 		int from = ck_max(at, keep), count = ck_min(at + CHUNK, keep_end) - from;
 		char *rungs = to + (size_t)(from - keep) * CK_PANEL * bits / 8;
@@ -233,11 +255,14 @@ static void pack_with_feedback(packing *p, int panel, const ck_thread *self, cha
 		if (!finite_columns(p, ws, panel)) return;
 		memcpy(columns + at * CK_PANEL, ws->columns, ck_min(CHUNK, f->inputs - at) * sizeof ws->columns[0]);
 	}
+	uint16_t *windows = m->format == CK_SHORT4 ? windows_of(m, panel) : NULL;
+	for (int i = 0; windows && i < CK_PANEL; i++) windows[i] = ck_window_for(columns + i, CK_PANEL, f->inputs, p->how.group);
+	const ck_grid_rules rules = {.bits = ck_code_bits(m->format), .symmetric = p->how.symmetric, .thorough = 1, .windows = windows};
 	for (int first = 0; first < f->inputs; first += p->how.group) {
-		ck_quantize_with_feedback(p->k, &p->how, ck_code_bits(m->format), first, columns, scales, zeros, self->scratch);
-		store_grid(ck_grids_of(m, panel) + f->order[first] / p->how.group * ck_grid_bytes(m->format), m->format, scales, zeros);
+		ck_quantize_with_feedback(p->k, &p->how, rules, first, columns, scales, zeros, self->scratch);
+		store_grid(p, panel, f->order[first] / p->how.group, scales, zeros);
 	}
-	p->k->encode_codes(to, columns, m->packed_inputs, ck_code_bits(m->format));
+	p->k->encode_codes(to, columns, m->packed_inputs, rules.bits);
 }
 
 static void panel_task(const void *job, int panel, const ck_thread *self) {
@@ -253,7 +278,7 @@ static void panel_task(const void *job, int panel, const ck_thread *self) {
 }
 
 ck_packed ck_pack(ck_pool *pool, const ck_kernels *k, const ck_matrix *m, const ck_source *sources, ck_packing how) {
-	packing p = {k, m, sources, how, -1, 0, 0};
+	packing p = {k, m, sources, how, -1, -1, 0, 0};
 	ck_pool_run(pool, panel_task, &p, ck_ceil_div(m->outputs, CK_PANEL));
-	return (ck_packed){p.bad_row, p.too_many_patches, p.patches};
+	return (ck_packed){p.bad_row, p.unfit_row, p.too_many_patches, p.patches};
 }

@@ -133,14 +133,21 @@ func (p *Pool) Pack(arena *Arena, w Weights) (*Matrix, error) {
 		m.c.grids = (*C.char)(arena.take(gridBytes(&m.c)))
 	}
 	m.c.rungs, m.bytes = (*C.char)(arena.take(rungBytes(&m.c))), w.Bytes()
-	row := int(C.ck_pack(p.threads, p.kernels, &m.c, &sources[0], how).bad_row)
-	for _, source := range w.Sources {
-		if row >= 0 && row < source.Rows {
-			return nil, fmt.Errorf("tensor %s has a NaN or infinite weight", source.Name)
-		}
-		row -= source.Rows
+	switch packed := C.ck_pack(p.threads, p.kernels, &m.c, &sources[0], how); {
+	case packed.bad_row >= 0:
+		return nil, fmt.Errorf("tensor %s has a NaN or infinite weight", w.nameOf(int(packed.bad_row)))
+	case packed.unfit_row >= 0:
+		return nil, fmt.Errorf("tensor %s has scales that no calibration has chosen, and that do not fit its short grids", w.nameOf(int(packed.unfit_row)))
 	}
 	return m, nil
+}
+
+func (w *Weights) nameOf(row int) string {
+	sources := w.Sources
+	for ; row >= sources[0].Rows; sources = sources[1:] {
+		row -= sources[0].Rows
+	}
+	return sources[0].Name
 }
 
 // pinSources returns the sources in C's form, or none if there is nothing to read.
@@ -179,6 +186,7 @@ func (w *Weights) pinSources(pinner *runtime.Pinner) []C.ck_source {
 			}
 		} else {
 			require(!w.Format.quantized() || w.Format.integer() && w.Group <= C.CK_MAX_GROUP, "floats cannot be quantized to this layout")
+			require(!w.ShortGrids || w.Feedback != nil, "short grids are chosen only with feedback")
 		}
 		sources, rows = append(sources, source), rows+s.Rows
 	}
@@ -212,7 +220,7 @@ func (p *Pool) packBF12(arena *Arena, m *Matrix, sources *C.ck_source, how C.ck_
 
 // Codes copies out one row of a quantized matrix: a code an input, and a scale and zero a group.
 func (m *Matrix) Codes(row int, codes []uint8, scales []float32, zeros []uint8) {
-	require(m.c.grids != nil && Format(m.c.format).integer() && row >= 0 && row < int(m.c.outputs), "no such quantized row")
+	require(m.c.grids != nil && (Format(m.c.format).integer() || Format(m.c.format) == short4) && row >= 0 && row < int(m.c.outputs), "no such quantized row")
 	C.ck_unpack_codes(&m.c, C.int(row), (*C.uint8_t)(&codes[:m.c.inputs][0]), floats(scales[:m.c.groups]), (*C.uint8_t)(&zeros[:m.c.groups][0]))
 }
 

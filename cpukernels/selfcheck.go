@@ -77,6 +77,9 @@ func randomCodes(random *rand.Rand, format Format) Weights {
 	for range PanelWidth * width {
 		source.Data = append(source.Data, uint8(random.Uint32())&mask)
 	}
+	for i := 0; format == Int4 && i < len(scales); i++ {
+		scales[i], source.Zeros = float32(1+random.IntN(32))/32, append(source.Zeros, uint8(random.IntN(16)))
+	}
 	return Weights{Layout: layout, Sources: []Source{source}, Columns: width}
 }
 
@@ -139,12 +142,14 @@ func (t *trial) products() error {
 		layout := Layout{Format: format, Outputs: PanelWidth, Inputs: trialWidth, Group: 64}
 		return Weights{Layout: layout, Sources: []Source{floatSource(rows)}, Columns: trialWidth}
 	}
+	short := randomCodes(t.random, Int4)
+	short.ShortGrids = true
 	for _, matrix := range []struct {
 		name    string
 		weights Weights
 	}{
 		{"fp32", floats(F32, scattered)}, {"fp16", floats(F16, scattered)}, {"bf16", floats(BF16, scattered)},
-		{"int8", floats(Int8, onGrid)}, {"int4", floats(Int4, onGrid)},
+		{"int8", floats(Int8, onGrid)}, {"int4", floats(Int4, onGrid)}, {"int4 with short grids", short},
 		{"fp8", randomCodes(t.random, FP8)}, {"fp4", randomCodes(t.random, FP4)},
 		{"nested 4 bits", randomCodes(t.random, Nested4)}, {"nested 5 bits", randomCodes(t.random, Nested5)},
 		{"nested 6 bits", randomCodes(t.random, Nested6)}, {"a table of 4 bits", randomCodes(t.random, Table4)},

@@ -114,7 +114,7 @@ INLINE void scale_block(const ck_tile *t, int b, const float *from, size_t from_
 	const size_t x_stride = t->x_stride;
 	vi zeros[2];
 	vf scales[2];
-	UNROLLED for (int v = 0; v < 2; v++) zeros[v] = load_zeros(grid, CK_INT8, t->lane + v * LANES), scales[v] = load_scales(grid, CK_INT8, t->lane + v * LANES);
+	UNROLLED for (int v = 0; v < 2; v++) zeros[v] = load_zeros(grid, CK_INT8, t->lane + v * LANES), scales[v] = load_scales(t, grid, CK_INT8, t->lane + v * LANES);
 	for (int r = 0, rows = t->rows; r < rows; r++, header += x_stride, from += from_stride, to += to_stride) {
 		const vu minus_sum = broadcast(header + offsetof(ck_block_header, minus_sum));
 		const vf x_scale = (vf)broadcast(header);
@@ -218,6 +218,7 @@ static void fill_amx_tiles(ck_kernels *k) {
 	k->row_costs[CK_BF16] = k->row_costs[CK_BF12] = 1;
 	k->bulk[CK_INT8] = (ck_bulk){LEAST_INTEGER_ROWS, NULL, int8_tiles};
 	k->bulk[CK_INT4] = (ck_bulk){LEAST_INTEGER_ROWS, k->bulk[CK_INT4].expand, int8_tiles};
+	k->bulk[CK_SHORT4] = (ck_bulk){LEAST_INTEGER_ROWS, k->bulk[CK_SHORT4].expand, int8_tiles};
 	k->bulk[CK_FP4] = (ck_bulk){LEAST_INTEGER_ROWS, k->bulk[CK_FP4].expand, int8_tiles};
 	k->pages[CK_F16] = (ck_page_tiles){page_tiles, narrow_page_tiles, 4 * INPUT_TERMS, split_inputs, split_page};
 	k->peak[CK_INPUT_BF16] = bf16_peak;

@@ -77,7 +77,7 @@ INLINE void codes_tile(const ck_tile *t, int format, int origin, int rows, int v
 
 		if (rows > 1) __asm__("" : : "r"(totals) : "memory");
 		vf scales[MAX_VECTORS];
-		UNROLLED for (int v = 0; v < vectors; v++) scales[v] = load_scales(grid, format, lane + v * LANES);
+		UNROLLED for (int v = 0; v < vectors; v++) scales[v] = load_scales(t, grid, format, lane + v * LANES);
 		UNROLLED for (int r = 0; r < rows; r++) {
 			vf x_scale = (vf)broadcast(header + r * x_stride);
 			UNROLLED for (int v = 0; v < vectors; v++) totals[r][v] = add_block(totals[r][v], sums[r][v], scales[v], x_scale);
@@ -100,25 +100,31 @@ TILES(widened_fp4_tiles, widened_tile, CK_FP4, CK_INPUT_INT8, INT_VECTORS, CK_MA
 
 TILES(int8_tiles, int_tile, CK_INT8, CK_INPUT_INT8, INT_VECTORS, INT_ROWS)
 TILES(int4_tiles, int_tile, CK_INT4, CK_INPUT_INT8, INT_VECTORS, INT_ROWS)
+TILES(short4_tiles, int_tile, CK_SHORT4, CK_INPUT_INT8, INT_VECTORS, INT_ROWS)
 TILES(fp4_tiles, int_tile, CK_FP4, CK_INPUT_INT8, INT_VECTORS, FP4_ROWS)
 STRIP_TILE(fp4_strip_tiles, int_tile, CK_FP4)
 STRIP_TILE(int8_strip_tiles, int_tile, CK_INT8)
 STRIP_TILE(int4_strip_tiles, int_tile, CK_INT4)
+STRIP_TILE(short4_strip_tiles, int_tile, CK_SHORT4)
 PEAK(int8_peak, vi, dot4, 8)
 
 static void widen_int4(ck_tile *t, char *to) { widen(t, to, CK_INT4); }
+static void widen_short4(ck_tile *t, char *to) { widen(t, to, CK_SHORT4); }
 static void widen_fp4(ck_tile *t, char *to) { widen(t, to, CK_FP4); }
 
 static void fill_int_tiles(ck_kernels *k) {
 	k->bulk[CK_INT4] = (ck_bulk){WIDENING_ROWS, widen_int4, widened_int4_tiles};
+	k->bulk[CK_SHORT4] = (ck_bulk){WIDENING_ROWS, widen_short4, widened_int4_tiles};
 	k->bulk[CK_FP4] = (ck_bulk){WIDENING_ROWS, widen_fp4, widened_fp4_tiles};
 	k->tiles[CK_INT8] = int8_tiles;
 	k->tiles[CK_INT4] = int4_tiles;
+	k->tiles[CK_SHORT4] = short4_tiles;
 	k->tiles[CK_FP4] = fp4_tiles;
 	k->strips[CK_FP4] = fp4_strip_tiles_1;
 	k->strips[CK_INT8] = int8_strip_tiles_1;
 	k->strips[CK_INT4] = int4_strip_tiles_1;
-	k->row_costs[CK_INT4] = k->row_costs[CK_FP4] = 8;
+	k->strips[CK_SHORT4] = short4_strip_tiles_1;
+	k->row_costs[CK_INT4] = k->row_costs[CK_SHORT4] = k->row_costs[CK_FP4] = 8;
 	k->row_costs[CK_INT8] = NARROW_DOT4 ? 11 : 7;
 	k->peak[CK_INPUT_INT8] = int8_peak;
 }

@@ -28,7 +28,7 @@ INLINE void store_paired(char *to, vu a, vu b) {
 
 // Codes of any format become centred bytes. A last rung of BF16 without a second gets zeros, as the rows have there.
 INLINE void pair_rungs(ck_tile *t, char *to, int format) {
-	const int nibbles = format == CK_INT4 || format == CK_FP4, rungs = t->rungs, pairs = nibbles ? rungs : ck_ceil_div(rungs, 2);
+	const int nibbles = ck_code_bits(format) == 4, rungs = t->rungs, pairs = nibbles ? rungs : ck_ceil_div(rungs, 2);
 	const uint32_t centre = format == CK_BF16 ? 0 : 0x80808080;
 	const char *w = t->w;
 	if (nibbles) expand_grids(t, to + 2 * pairs * RUNG, format);
@@ -96,7 +96,7 @@ INLINE void int_mmla_tile(const ck_tile *t, int format, int rows, int vectors) {
 		UNROLLED for (int v = 0; v < vectors; v++) {
 			__asm__("" : : "r"(totals) : "memory");
 			const vi zeros = load_zeros(grid, format, lane + v * LANES) - DOT8_OFFSET;
-			const vf scales = load_scales(grid, format, lane + v * LANES);
+			const vf scales = load_scales(t, grid, format, lane + v * LANES);
 			UNROLLED for (int r = 0; r < rows; r++) {
 				const char *row = header + r * x_stride;
 				const vi exact = (vi)row_of(sums, r, v) + multiply_low_halves(zeros, broadcast(row + offsetof(ck_block_header, minus_sum)));
@@ -115,12 +115,14 @@ PEAK(int_mmla_peak, vu, smmla, 16)
 static void pair_bf16(ck_tile *t, char *to) { pair_rungs(t, to, CK_BF16); }
 static void pair_int8(ck_tile *t, char *to) { pair_rungs(t, to, CK_INT8); }
 static void pair_int4(ck_tile *t, char *to) { pair_rungs(t, to, CK_INT4); }
+static void pair_short4(ck_tile *t, char *to) { pair_rungs(t, to, CK_SHORT4); }
 static void pair_fp4(ck_tile *t, char *to) { pair_rungs(t, to, CK_FP4); }
 
 static void fill_mmla_tiles(ck_kernels *k) {
 	k->bulk[CK_BF16] = (ck_bulk){LEAST_PAIRED_ROWS, pair_bf16, bf16_mmla_tiles};
 	k->bulk[CK_INT8] = (ck_bulk){LEAST_PAIRED_ROWS, pair_int8, int_mmla_tiles};
 	k->bulk[CK_INT4] = (ck_bulk){LEAST_PAIRED_ROWS, pair_int4, int_mmla_tiles};
+	k->bulk[CK_SHORT4] = (ck_bulk){LEAST_PAIRED_ROWS, pair_short4, int_mmla_tiles};
 	k->bulk[CK_FP4] = (ck_bulk){LEAST_PAIRED_ROWS, pair_fp4, int_mmla_tiles};
 	k->peak[CK_INPUT_BF16] = bf16_mmla_peak;
 	k->peak[CK_INPUT_INT8] = int_mmla_peak;

@@ -34,7 +34,8 @@ static inline __attribute__((always_inline)) int code_of(const ck_matrix *m, int
 static int code_at(const ck_matrix *m, int row, int input) {
 	switch (m->format) {
 	case CK_INT8: return code_of(m, CK_INT8, row, input);
-	case CK_INT4: return code_of(m, CK_INT4, row, input);
+	case CK_INT4:
+	case CK_SHORT4: return code_of(m, CK_INT4, row, input);
 	case CK_NESTED6: return code_of(m, CK_NESTED6, row, input);
 	default: return code_of(m, m->format, row, input);
 	}
@@ -63,6 +64,10 @@ static void grid_at(const ck_matrix *m, int row, int group, float *scale, uint8_
 	} else if (m->format == CK_FP4) {
 		*scale = from_bits((uint32_t)(uint8_t)grid[lane] << 23);
 		*zero = 0;
+	} else if (m->format == CK_SHORT4) {
+		const uint32_t window = word_at(ck_grids_of(m, row / CK_PANEL) + ck_factors_at(m, 0), lane);
+		*scale = from_bits(((window >> 2) + ((uint8_t)grid[lane] << (window & 3))) << CK_WINDOW_SHIFT);
+		*zero = grid[CK_PANEL + lane % 32] >> lane / 32 * 4 & 15;
 	} else {
 		uint8_t more = grid[2 * CK_PANEL + lane];
 		*scale = from_bits(word_at(grid, lane) << 16 | (more & 0xf0) << 8);

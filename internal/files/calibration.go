@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/cleave/cleave/internal/files/export"
 	"github.com/cleave/cleave/models/graph"
 )
 
@@ -17,26 +18,26 @@ const (
 )
 
 // calibrationWindows cuts the start of the text into sequences, each of which begins as a prompt does.
-func (q Quantization) calibrationWindows(ctx context.Context, repo *Repository, g *graph.Graph) ([][]int, error) {
+func (q Quantization) calibrationWindows(ctx context.Context, repo *Repository, g *graph.Graph) (export.Text, error) {
 	const mostBytesPerToken = 16
 	load, err := repo.FetchTokenizer(ctx, q.Tokenizer, "")
 	if err != nil {
-		return nil, err
+		return export.Text{}, err
 	}
 	codec, err := load()
 	if err != nil {
-		return nil, fmt.Errorf("calibration: %w", err)
+		return export.Text{}, fmt.Errorf("calibration: %w", err)
 	}
 	text := q.Text[:min(len(q.Text), mostCalibrationTokens*mostBytesPerToken)]
 	ids, err := codec.Encode(text, false)
 	opening, openingErr := codec.Encode("", true)
 	switch vocabulary := g.Vocabulary().Width(); {
 	case err != nil || openingErr != nil:
-		return nil, cmp.Or(err, openingErr)
+		return export.Text{}, cmp.Or(err, openingErr)
 	case len(ids) < leastCalibrationTokens:
-		return nil, fmt.Errorf("the calibration text has %d tokens; it needs at least %d, and should have thousands", len(ids), leastCalibrationTokens)
+		return export.Text{}, fmt.Errorf("the calibration text has %d tokens; it needs at least %d, and should have thousands", len(ids), leastCalibrationTokens)
 	case slices.Max(slices.Concat(ids, opening)) >= vocabulary:
-		return nil, fmt.Errorf("the calibration text has a token outside the model's vocabulary of %d", vocabulary)
+		return export.Text{}, fmt.Errorf("the calibration text has a token outside the model's vocabulary of %d", vocabulary)
 	case len(ids) > mostCalibrationTokens || len(text) < len(q.Text):
 		ids = ids[:min(len(ids), mostCalibrationTokens)]
 		q.Pool.Warn(fmt.Sprintf("calibrating on only the first %d tokens of the text", len(ids)))
@@ -45,5 +46,5 @@ func (q Quantization) calibrationWindows(ctx context.Context, repo *Repository, 
 	for window := range slices.Chunk(ids, max(min(calibrationWindow, cmp.Or(g.Context, calibrationWindow))-len(opening), 1)) {
 		windows = append(windows, slices.Concat(opening, window))
 	}
-	return windows, nil
+	return export.Text{Opening: opening, Windows: windows}, nil
 }

@@ -28,9 +28,9 @@ type Quantization struct {
 	Precision            weights.Precision
 	Pool                 cpukernels.Options
 	Progress             func(task string, done, total int64)
-	// Calibrate, if set, is given the Text as sequences of ids.
+	// Calibrate, if set, is given the Text as ids.
 	Text      string
-	Calibrate func(*weights.Model, *cpukernels.Pool, [][]int) (export.Calibration, error)
+	Calibrate func(model *weights.Model, pool *cpukernels.Pool, text export.Text, prepared func(share float64)) (export.Calibration, error)
 }
 
 // Write downloads the model and quantizes it.
@@ -69,7 +69,9 @@ func (q Quantization) Write(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		job.Calibrate = func(model *weights.Model) (export.Calibration, error) { return q.Calibrate(model, job.Pool, windows) }
+		job.Calibrate = func(model *weights.Model, prepared func(float64)) (export.Calibration, error) {
+			return q.Calibrate(model, job.Pool, windows, prepared)
+		}
 	}
 	if err := repo.FetchWeights(ctx, source.Model); err != nil {
 		return err

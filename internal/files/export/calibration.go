@@ -9,6 +9,15 @@ type Calibration interface {
 	Close()
 }
 
+// A Text is sequences of ids to calibrate on. Each begins with the Opening, as a prompt does.
+type Text struct {
+	Opening []int
+	Windows [][]int
+}
+
+// preparingShare is about the part of its time that a Calibration takes before its first codes.
+const preparingShare = 0.2
+
 // Codes are a whole tensor's: a byte for each weight, and a scale and a zero point for each group.
 type Codes struct {
 	width, groups int

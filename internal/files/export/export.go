@@ -27,11 +27,12 @@ type Job struct {
 	// Precision is int8 or int4.
 	Precision weights.Precision
 	// Files has, by name, the content of each further file.
-	Files     map[string][]byte
-	Pool      *cpukernels.Pool
-	Progress  func(done, total int64)
-	Warn      func(message string)
-	Calibrate func(*weights.Model) (Calibration, error)
+	Files    map[string][]byte
+	Pool     *cpukernels.Pool
+	Progress func(done, total int64)
+	Warn     func(message string)
+	// Calibrate goes with Precision.Calibrated. It reports what share of its preparation is done.
+	Calibrate func(model *weights.Model, prepared func(share float64)) (Calibration, error)
 }
 
 // Run writes the checkpoint, one matrix at a time. Nothing appears in To unless all of it does.
@@ -143,7 +144,7 @@ func newPlan(model *weights.Model, precision weights.Precision, falcon bool) (*p
 	list := source.List(model.Graph)
 	p := &plan{weights: list, groups: map[string]int{}, config: quant.Compressed{
 		Method: "compressed-tensors", Format: "pack-quantized", Status: "compressed", Groups: map[string]quant.Group{}, Ignore: []string{},
-		Recipe: &quant.Recipe{DType: precision.DType, GroupSize: precision.GroupSize, Symmetric: precision.Symmetric, Grids: map[string]int{}},
+		Recipe: &quant.Recipe{DType: precision.DType, GroupSize: precision.GroupSize, Symmetric: precision.Symmetric, Calibrated: precision.Calibrated, Grids: map[string]int{}},
 	}}
 	conv := slices.ContainsFunc(list, func(w source.Weight) bool { return w.Transposed })
 	p.config.Dequantize = conv || falcon

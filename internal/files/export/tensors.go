@@ -40,22 +40,16 @@ func (e entry) place() int {
 	return 3
 }
 
-func (j Job) writeWeights(ctx context.Context, out io.Writer, model *weights.Model, p *plan) (err error) {
-	var calibration Calibration
-	if j.Calibrate != nil {
-		if calibration, err = j.Calibrate(model); err != nil {
-			return err
-		}
-		defer calibration.Close()
-	}
+func (j Job) writeWeights(ctx context.Context, out io.Writer, model *weights.Model, p *plan) error {
+	var matrices []*matrix
 	var entries []entry
 	for _, w := range p.weights {
 		if group, ok := p.groups[w.Tensor]; ok {
-			m := &matrix{Weight: w, model: model, pool: j.Pool, calibration: calibration, layout: model.Layout(matrixOf(model, w)), group: group, scaleType: checkpoint.BF16}
+			m := &matrix{Weight: w, model: model, pool: j.Pool, layout: model.Layout(matrixOf(model, w)), group: group, scaleType: checkpoint.BF16}
 			if p.config.Dequantize || w.Module.Kind == quant.Expert {
 				m.scaleType = checkpoint.F32 // transformers rounds these weights to the type of their scales
 			}
-			entries = append(entries, m.entries(ctx, j.Precision.Symmetric)...)
+			matrices, entries = append(matrices, m), append(entries, m.entries(ctx, j.Precision.Symmetric)...)
 			continue
 		}
 		floats, err := floatsEntry(model, w)
@@ -71,6 +65,18 @@ func (j Job) writeWeights(ctx context.Context, out io.Writer, model *weights.Mod
 	for _, e := range entries {
 		header, total = append(header, e.Tensor), total+int64(e.size())
 	}
+	var head float64 // the part of the bar that comes before the first tensor
+	if j.Calibrate != nil {
+		head = preparingShare
+		calibration, err := j.Calibrate(model, func(share float64) { j.Progress(int64(head*share*float64(total)), total) })
+		if err != nil {
+			return err
+		}
+		defer calibration.Close()
+		for _, m := range matrices {
+			m.calibration = calibration
+		}
+	}
 	file, err := checkpoint.NewWriter(out, header)
 	if err != nil {
 		return err
@@ -85,7 +91,7 @@ func (j Job) writeWeights(ctx context.Context, out io.Writer, model *weights.Mod
 		}
 		model.Source.Release()
 		done += int64(len(data))
-		j.Progress(done, total)
+		j.Progress(done+int64(head*float64(total-done)), total)
 	}
 	return file.Close()
 }

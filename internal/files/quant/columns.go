@@ -62,7 +62,7 @@ func (m *Matrix) members(columns autotp.Range) [][]int {
 // Layout returns the format and inputs of the packed codes, but not their outputs. Where the order
 // of the inputs is not known, it gives the most that they can take.
 func (m *Matrix) Layout(columns autotp.Range) cpukernels.Layout {
-	layout := cpukernels.Layout{Format: m.Format(), Group: m.block(columns)}
+	layout := cpukernels.Layout{Format: m.Format(), Group: m.block(columns), ShortGrids: m.shortGrids}
 	switch count := columns.Len(); {
 	case count == 0:
 	case m.plainGroup() > 0:

@@ -57,6 +57,8 @@ type Recipe struct {
 	DType     string `json:"dtype"`
 	GroupSize int    `json:"group_size,omitempty"`
 	Symmetric bool   `json:"symmetric"`
+	// Calibrated promises that every scale of 4-bit codes fits a short grid.
+	Calibrated bool `json:"calibrated,omitempty"`
 	// Grids has the real group size of each config group. The format wants one that divides every
 	// width, so a smaller one may be stored, with each scale repeated.
 	Grids map[string]int `json:"grids"`
@@ -145,6 +147,7 @@ func (c *compressed) addGroup(file *Compressed, name string) error {
 		return fmt.Errorf("weights: %w", err)
 	}
 	if file.Recipe != nil {
+		rule.shortGrids = file.Recipe.Calibrated && rule.bits == 4
 		if rule.grid = file.Recipe.Grids[name]; !packable(rule.grid) || rule.group == 0 || rule.grid%rule.group != 0 || rule.reordered {
 			return fmt.Errorf("cleave.grids has %d, which does not fit the group size %d", rule.grid, rule.group)
 		}

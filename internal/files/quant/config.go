@@ -52,6 +52,8 @@ type scheme struct {
 	group int
 	// grid, if set, is a multiple of group within which the stored scales and zeros repeat.
 	grid int
+	// shortGrids marks scales that fit cpukernels.Layout.ShortGrids.
+	shortGrids bool
 	// reordered marks groups whose inputs need not be neighbours.
 	reordered bool
 	// rescaled marks inputs that are each divided by a number of their own.

@@ -57,6 +57,9 @@ func noiseMatrix(module Module, s scheme) *Matrix {
 	m.described, m.zeros = true, constant(1<<(m.bits-1))
 	m.codes = field{data: noise(), row: func(i int) int { return i * 37 % noisePeriod * 8 }, column: func(i int) int { return i % noisePeriod * 8 }}
 	scale := span / float32(m.mask())
+	if m.shortGrids {
+		scale = 0x1.3p-8
+	}
 	if m.minifloat {
 		m.zeros, scale = constant(0), map[int]float32{4: 0x1p-7, 8: 0x1p-12}[m.bits]
 	}

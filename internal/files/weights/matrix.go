@@ -44,6 +44,7 @@ func (m *Model) Layout(matrix Matrix) cpukernels.Layout {
 		return cpukernels.Layout{Format: held.format, Outputs: first.Width, Inputs: first.RowCount()}
 	}
 	layout := cpukernels.Layout{Format: held.format, Group: held.group, FirstInput: first.Columns.From - m.window(first).From, Inputs: first.Columns.Len()}
+	layout.ShortGrids = m.precision.Calibrated && !m.asWritten && held.format == cpukernels.Int4
 	if held.codes != nil {
 		layout = held.codes.Layout(first.Columns)
 	}

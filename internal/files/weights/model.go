@@ -35,14 +35,22 @@ func Open(open func(path string) (source.Source, error), path string, precision 
 			stored.Close()
 			return nil, fmt.Errorf("%s: quantization_config.cleave: %w", d.ConfigPath, err)
 		}
-		written.ByteCache = precision.ByteCache
+		written.Calibrated, written.ByteCache = recipe.Calibrated, precision.ByteCache
 		precision, asWritten = written, true
 	}
-	m := &Model{Description: d, Source: &source.Live{Source: stored}, precision: precision, asWritten: asWritten, feeds: feeds(d.Graph), roles: roles(d.Graph, precision)}
-	if precision.DType == "int4" && d.Stored != nil {
-		m.protectMassive()
+	m := &Model{Description: d, Source: &source.Live{Source: stored}, asWritten: asWritten, feeds: feeds(d.Graph)}
+	return m.At(precision), nil
+}
+
+// At returns a view of the same source at another precision.
+func (m *Model) At(precision Precision) *Model {
+	view := *m
+	view.precision, view.roles, view.lastImportance = precision, roles(m.Graph, precision), knownImportance{}
+	// A calibration meets the huge activations, and can hit their weights in 4 bits.
+	if precision.DType == "int4" && m.Stored != nil && !precision.Calibrated {
+		view.protectMassive()
 	}
-	return m, nil
+	return &view
 }
 
 // After returns the model as it will be once an update is committed.

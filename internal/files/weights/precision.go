@@ -17,6 +17,8 @@ type Precision struct {
 	DType     string
 	GroupSize int
 	Symmetric bool
+	// Calibrated marks codes that are chosen from activations. int4 then has smaller groups, in short grids.
+	Calibrated bool
 	// ByteCache gives keys and values 8 bits.
 	ByteCache bool
 }
@@ -37,8 +39,9 @@ var spellings = map[string]string{
 }
 
 const (
-	int4Group = 64
-	int8Group = 128
+	calibratedGroup = 32
+	int4Group       = 64
+	int8Group       = 128
 )
 
 // NewPrecision checks a user's choices. A groupSize of 0 takes the default.
@@ -72,6 +75,8 @@ func (p Precision) format(role Role, stored cpukernels.Format) (cpukernels.Forma
 		return stored, 0
 	case format == cpukernels.Int4 && role != Layer:
 		return cpukernels.Int8, int8Group
+	case format == cpukernels.Int4 && p.Calibrated:
+		return format, cmp.Or(p.GroupSize, calibratedGroup)
 	case format == cpukernels.Int4:
 		return format, cmp.Or(p.GroupSize, int4Group)
 	}

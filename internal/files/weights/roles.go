@@ -13,8 +13,8 @@ type Role int
 const (
 	// Layer is the bulk of the weights.
 	Layer Role = iota
-	// Vocabulary is the embedding and the head, and Sensitive the layers that cheapValueLayers,
-	// gateLayers and protectMassive pick. Both keep 8 bits beside int4 layers.
+	// Vocabulary is the embedding and the head, and Sensitive the layers that cheapValueLayers, gateLayers,
+	// outermostLayers and protectMassive pick. Both keep 8 bits beside int4 layers.
 	Vocabulary
 	Sensitive
 	// Small is a router, a table of positions or a score's layer, which is never quantized.
@@ -48,6 +48,11 @@ func roles(g *graph.Graph, precision Precision) map[*graph.Node]Role {
 		for _, layer := range append(cheapValueLayers(g), gateLayers(g)...) {
 			roles[layer] = Sensitive
 		}
+		if precision.Calibrated {
+			for _, layer := range outermostLayers(g, roles) {
+				roles[layer] = Sensitive
+			}
+		}
 	}
 	return roles
 }
@@ -55,23 +60,49 @@ func roles(g *graph.Graph, precision Precision) map[*graph.Node]Role {
 // mostShare is the part of the layers' weights that can have 8 bits for an eighth of a bit more on average.
 const mostShare = 1.0 / 30
 
-// cheapValueLayers returns the layers that give attention its values, if they are within mostShare. In
-// SmolLM2 they are 3% of the weights and cause over a quarter of int4's loss. A layer that shares a
-// tensor cannot be stored apart.
-func cheapValueLayers(g *graph.Graph) []*graph.Node {
-	var layers []*graph.Node
-	var inValues float64
+// hasOwnTensor reports whether a node is a linear layer that can be stored apart from all others.
+func hasOwnTensor(node *graph.Node) bool {
+	layer := node.Declare()
+	return layer.Rule == graph.Projection && layer.Tensors[0].Rows.Total == node.Axis.Width()
+}
+
+// valueLayers returns the layers that give attention its values, unless they share a tensor with others.
+func valueLayers(g *graph.Graph) (layers []*graph.Node) {
 	for _, node := range g.Nodes {
-		declared := node.Declare()
-		if declared.Values == nil {
-			continue
+		if values := node.Declare().Values; values != nil && hasOwnTensor(values) {
+			layers = append(layers, values)
 		}
-		if layer := declared.Values.Declare(); layer.Rule == graph.Projection && layer.Tensors[0].Rows.Total == declared.Values.Axis.Width() {
-			layers, inValues = append(layers, declared.Values), inValues+weightsPerToken(layer)
-		}
+	}
+	return layers
+}
+
+// cheapValueLayers returns all value layers, if they are within mostShare. In SmolLM2-135M they are 3% of the
+// weights and cause over a quarter of int4's loss.
+func cheapValueLayers(g *graph.Graph) []*graph.Node {
+	layers, inValues := valueLayers(g), 0.0
+	for _, layer := range layers {
+		inValues += weightsPerToken(layer.Declare())
 	}
 	if inValues > mostShare*layerWeights(g) {
 		return nil
+	}
+	return layers
+}
+
+// outermostLayers returns, of the bulk, the last two linear layers and then the first value layers, up to 3% of the weights.
+// Once calibrated, these lose two to three times as much as others of their size.
+func outermostLayers(g *graph.Graph, roles map[*graph.Node]Role) (layers []*graph.Node) {
+	var linear []*graph.Node
+	for _, node := range slices.Backward(g.Nodes) {
+		if node.Declare().Rule == graph.Projection && roles[node] == Layer && len(linear) < 2 {
+			linear = append(linear, node)
+		}
+	}
+	room := 0.03 * layerWeights(g)
+	for _, layer := range append(linear, valueLayers(g)...) {
+		if size := weightsPerToken(layer.Declare()); size <= room && hasOwnTensor(layer) && roles[layer] == Layer {
+			layers, room = append(layers, layer), room-size
+		}
 	}
 	return layers
 }

@@ -1,6 +1,8 @@
 package weights_test
 
 import (
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -63,6 +65,42 @@ func TestEachRoleGetsItsFormat(t *testing.T) {
 				t.Errorf("%s in %s: got %+v, want %v", module, c.dtype, got, want)
 			}
 		}
+	}
+}
+
+// SmolLM2-1.7B has this shape, and has to stay within 1,010 MB.
+func TestCalibratedInt4ProtectsItsOutermostLayersWithinTheSameSize(t *testing.T) {
+	dir := t.TempDir()
+	config := `{"model_type": "llama", "hidden_size": 2048, "intermediate_size": 8192, "num_attention_heads": 32, "num_hidden_layers": 24,
+		"vocab_size": 49152, "tie_word_embeddings": true}`
+	if err := os.WriteFile(filepath.Join(dir, "config.json"), []byte(config), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	model, err := weights.Open(source.Model.Random, dir, weights.Precision{DType: "int4", Calibrated: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer model.Close()
+	for module, want := range map[string]ck.Layout{
+		".2.self_attn.v_proj": {Format: ck.Int8, Group: 128}, ".3.self_attn.v_proj": {Format: ck.Int4, Group: 32, ShortGrids: true},
+		".23.mlp.up_proj": {Format: ck.Int8, Group: 128}, ".23.mlp.down_proj": {Format: ck.Int8, Group: 128},
+		".23.mlp.gate_proj": {Format: ck.Int4, Group: 32, ShortGrids: true}, ".22.mlp.down_proj": {Format: ck.Int4, Group: 32, ShortGrids: true},
+	} {
+		got := model.Layout(matrix(model, module))
+		if got.Outputs, got.Inputs = 0, 0; got != want {
+			t.Errorf("%s: got %+v, want %+v", module, got, want)
+		}
+	}
+	var bytes int64
+	for _, w := range source.List(model.Graph) {
+		if w.Width == 0 {
+			bytes += 4 * int64(w.Height)
+		} else {
+			bytes += model.Layout(weights.Matrix{Parts: []autotp.Slice{w.Slice}, Role: model.Role(w.Node)}).Bytes()
+		}
+	}
+	if bytes > 1010e6 || bytes < 1000e6 {
+		t.Errorf("the weights take %d bytes", bytes)
 	}
 }
 

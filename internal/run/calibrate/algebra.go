@@ -34,10 +34,10 @@ func part(x cpukernels.Rows, firstRow, endRow, firstColumn, endColumn int) cpuke
 	return cpukernels.Rows{Data: x.Data[firstRow*x.Stride+firstColumn:], Count: endRow - firstRow, Width: endColumn - firstColumn, Stride: x.Stride}
 }
 
-// multiply passes each row of x·wᵀ to take, once that row of x has been read.
-func (a *algebra) multiply(x, w cpukernels.Rows, take func(row int, product []float32)) error {
+// multiply passes each row of x·wᵀ to take, once that row of x has been read. w is held in F32 or Int8.
+func (a *algebra) multiply(x, w cpukernels.Rows, format cpukernels.Format, take func(row int, product []float32)) error {
 	const rowsAtOnce = 192
-	layout := cpukernels.Layout{Format: cpukernels.F32, Outputs: w.Count, Inputs: w.Width}
+	layout := cpukernels.Layout{Format: format, Outputs: w.Count, Inputs: w.Width, Group: 64}
 	arena, err := cpukernels.NewArena(layout.Room())
 	if err != nil {
 		return err
@@ -59,8 +59,8 @@ func (a *algebra) multiply(x, w cpukernels.Rows, take func(row int, product []fl
 }
 
 // addProduct adds x·wᵀ times a sign to y.
-func (a *algebra) addProduct(y, x, w cpukernels.Rows, sign float32) error {
-	return a.multiply(x, w, func(row int, product []float32) {
+func (a *algebra) addProduct(y, x, w cpukernels.Rows, format cpukernels.Format, sign float32) error {
+	return a.multiply(x, w, format, func(row int, product []float32) {
 		to := y.Row(row)[:len(product)]
 		for i, value := range product {
 			to[i] += sign * value
@@ -73,7 +73,7 @@ func (a *algebra) cholesky(m cpukernels.Rows) error {
 	for first := 0; first < m.Count; first += block {
 		end := first + block
 		if first > 0 {
-			if err := a.addProduct(part(m, first, m.Count, first, end), part(m, first, m.Count, 0, first), part(m, first, end, 0, first), -1); err != nil {
+			if err := a.addProduct(part(m, first, m.Count, first, end), part(m, first, m.Count, 0, first), part(m, first, end, 0, first), cpukernels.F32, -1); err != nil {
 				return err
 			}
 		}
@@ -82,7 +82,7 @@ func (a *algebra) cholesky(m cpukernels.Rows) error {
 			break
 		}
 		below := part(m, end, m.Count, first, end)
-		if err := a.multiply(below, inverse, func(row int, product []float32) { copy(below.Row(row), product) }); err != nil {
+		if err := a.multiply(below, inverse, cpukernels.F32, func(row int, product []float32) { copy(below.Row(row), product) }); err != nil {
 			return err
 		}
 	}

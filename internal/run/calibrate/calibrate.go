@@ -21,7 +21,6 @@ import (
 
 // A Run is an export.Calibration.
 type Run struct {
-	model   *weights.Model
 	device  *cpu.Device
 	listing *code.Listing
 	walk    *program.Walk
@@ -31,34 +30,49 @@ type Run struct {
 	chosen  map[string]*export.Codes
 	// routed has the tokens of each expert, as the latest Route says.
 	routed [][]int
-	// tokens counts through all of them, and factors has that of each.
-	tokens  []int
-	factors []float32
+	// tokens counts through all of them.
+	tokens []int
+	corpus corpus
+	// attended has the matrices of the products whose results attention reads.
+	attended map[int]bool
 }
 
-// firstFactor makes a sequence's first token count as 64 others. A model keeps its huge activations there, and removes
-// them again by a subtraction that has to be precise.
-const firstFactor = 8
+// A Job is what a calibration works with.
+type Job struct {
+	Model *weights.Model
+	Pool  *cpukernels.Pool
+	Text  export.Text
+	// FreeMemory decides whether the model can write passages of its own.
+	FreeMemory int64
+	// Progress is told what share of those is written.
+	Progress func(share float64)
+	Warn     func(message string)
+}
 
-// Start prepares a pass over some sequences of ids, on the threads of a pool.
-func Start(model *weights.Model, pool *cpukernels.Pool, texts [][]int) (*Run, error) {
-	plan, err := autotp.Derive(model.Graph, autotp.Options{Ranks: 1})
+// Start has the model write its passages, and prepares a pass over them and the text.
+func Start(ctx context.Context, job Job) (*Run, error) {
+	plan, err := autotp.Derive(job.Model.Graph, autotp.Options{Ranks: 1})
 	if err != nil {
 		return nil, err
 	}
-	r := &Run{model: model, device: cpu.New(pool), algebra: algebra{pool: pool}, missing: map[string]int{}, chosen: map[string]*export.Codes{}}
-	if r.listing, err = code.Lower(model, plan, 0, code.Options{}); err == nil {
-		r.walk, err = program.StartWalk(model, r.device, r.listing, texts)
-	}
+	listing, err := code.Lower(job.Model, plan, 0, code.Options{})
 	if err != nil {
+		return nil, err
+	}
+	passages, err := job.passages(ctx, plan)
+	if err != nil {
+		return nil, err
+	}
+	r := &Run{
+		device: cpu.New(job.Pool), listing: listing, algebra: algebra{pool: job.Pool}, missing: map[string]int{},
+		chosen: map[string]*export.Codes{}, corpus: newCorpus(job.Text.Windows, passages), attended: attended(listing),
+	}
+	if r.walk, err = program.StartWalk(job.Model, r.device, listing, r.corpus.sequences); err != nil {
 		r.device.Close()
 		return nil, err
 	}
-	for _, ids := range texts {
-		for range ids {
-			r.tokens, r.factors = append(r.tokens, len(r.tokens)), append(r.factors, 1)
-		}
-		r.factors[len(r.factors)-len(ids)] = firstFactor
+	for token := range r.corpus.weights {
+		r.tokens = append(r.tokens, token)
 	}
 	for _, matrix := range r.listing.Matrices {
 		for i := 0; i < len(matrix.Parts) && matrix.Role == weights.Layer; i++ {
@@ -66,6 +80,20 @@ func Start(model *weights.Model, pool *cpukernels.Pool, texts [][]int) (*Run, er
 		}
 	}
 	return r, nil
+}
+
+func attended(listing *code.Listing) map[int]bool {
+	matrices := map[int]bool{}
+	var latest code.Product
+	for _, instruction := range listing.Body {
+		if product, ok := instruction.(code.Product); ok {
+			latest = product
+		}
+		for i := 0; i < len(latest.Parts) && instruction.Kind() == code.Attention; i++ {
+			matrices[latest.Parts[i].Matrix] = true
+		}
+	}
+	return matrices
 }
 
 // Close frees the activations.
@@ -126,17 +154,23 @@ func (r *Run) route(route code.Route) {
 
 // inputsOf returns the rows that one run of a product multiplies.
 func (r *Run) inputsOf(product code.Product, run int) sample {
-	s, tokens, first := sample{x: r.walk.OnHost(product.X)}, r.tokens, 0
+	s, tokens, first := sample{x: r.walk.OnHost(product.X), narrow: r.corpus.narrow}, r.tokens, 0
 	if r.walk.Picks(product.Y) > 0 {
 		tokens = r.routed[run]
 		for _, earlier := range r.routed[:run] {
 			first += len(earlier)
 		}
 	}
+	attended := r.attended[product.Parts[0].Matrix]
 	for i, token := range tokens {
-		if s.rows, s.factors = append(s.rows, token), append(s.factors, r.factors[token]); r.walk.Picks(product.X) > 0 {
-			s.rows[i] = first + i
+		row := token
+		if r.walk.Picks(product.X) > 0 {
+			row = first + i
 		}
+		s.rows = append(s.rows, weightedRow{row, r.corpus.weight(token, attended), r.corpus.opens[token]})
+	}
+	if attended {
+		s.stressSinks()
 	}
 	return s
 }

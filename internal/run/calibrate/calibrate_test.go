@@ -8,6 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/cleave/cleave/cpukernels"
+	"github.com/cleave/cleave/internal/files/export"
 	"github.com/cleave/cleave/internal/files/source"
 	"github.com/cleave/cleave/internal/files/weights"
 	"github.com/cleave/cleave/internal/run/backend"
@@ -34,7 +35,7 @@ func correlated(random *rand.Rand, count, width int) sample {
 		basis[i] = random.NormFloat64()
 	}
 	for row := range count {
-		s.rows, s.factors = append(s.rows, row), append(s.factors, float32(1+row%3))
+		s.rows = append(s.rows, weightedRow{row, float64(1 + row%3*4), row%50 == 0})
 		for d := range directions {
 			amount := random.NormFloat64()
 			for i := range width {
@@ -63,8 +64,8 @@ func TestTheFeedbackFactorsTheMeanProductsOfTheInputs(t *testing.T) {
 			for i := j; i < len(f.Order); i++ {
 				got += float64(f.Factor.Row(i)[i]) * coefficient(i, j) * coefficient(i, k)
 			}
-			for _, row := range s.rows {
-				want += float64(s.factors[row]*s.factors[row]*s.x.Row(row)[f.Order[j]]) * float64(s.x.Row(row)[f.Order[k]]) / rows
+			for _, r := range s.rows {
+				want += r.weight * float64(s.x.Row(r.row)[f.Order[j]]) * float64(s.x.Row(r.row)[f.Order[k]]) / rows
 			}
 			got *= slices.Sorted(slices.Values(squares))[width/2]
 			if math.Abs(got-want) > 1e-3*math.Sqrt(squares[f.Order[j]]*squares[f.Order[k]]) {
@@ -95,9 +96,9 @@ func TestFeedbackCutsTheErrorOnRowsThatItHasNotSeen(t *testing.T) {
 		held := rowsIn(new([]float32), 1, width)
 		for output := range outputs {
 			a.pool.Lookup(held, packed, []int32{int32(output)}, 0)
-			for _, row := range s.rows[seen:] {
+			for _, r := range s.rows[seen:] {
 				miss := 0.0
-				for i, x := range s.x.Row(row) {
+				for i, x := range s.x.Row(r.row) {
 					miss += float64(x * (held.Row(0)[i] - w[output*width+i]))
 				}
 				sum += miss * miss
@@ -106,7 +107,7 @@ func TestFeedbackCutsTheErrorOnRowsThatItHasNotSeen(t *testing.T) {
 		return sum
 	}
 	for format, group := range map[cpukernels.Format]int{cpukernels.Int4: 64, cpukernels.Int8: 128} {
-		f, err := a.feedback(sample{s.x, s.rows[:seen], s.factors}, group)
+		f, err := a.feedback(sample{x: s.x, rows: s.rows[:seen]}, group)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -114,6 +115,24 @@ func TestFeedbackCutsTheErrorOnRowsThatItHasNotSeen(t *testing.T) {
 		if ratio := errorOf(layout, f) / errorOf(layout, nil); !(ratio < 0.2) {
 			t.Errorf("format %v keeps %v of its error", format, ratio)
 		}
+	}
+}
+
+func TestTokensWhoseOrdinaryChannelsAreTinyCountMoreBeforeAttention(t *testing.T) {
+	s := correlated(rand.New(rand.NewPCG(3, 3)), 200, 100)
+	for _, row := range []int{7, 50} { // the second opens a sequence, and has its weight already
+		for i := range s.x.Row(row) {
+			s.x.Row(row)[i] /= 100
+		}
+		s.x.Row(row)[3] = 200
+	}
+	want := slices.Clone(s.rows)
+	s.stressSinks()
+	if got := s.rows[7]; !got.sink || got.weight < 16*want[7].weight {
+		t.Errorf("the sink is %+v", got)
+	}
+	if want[7] = s.rows[7]; !slices.Equal(s.rows, want) {
+		t.Error("another token has changed")
 	}
 }
 
@@ -126,11 +145,14 @@ func TestAWalkComputesWhatTheModelDoes(t *testing.T) {
 			t.Fatal(err)
 		}
 		want := testmodel.ReadAnswers(t, dir)
-		r, err := Start(model, newPool(t), [][]int{want.IDs[:9], want.IDs})
+		r, err := Start(t.Context(), Job{Model: model, Pool: newPool(t), Text: export.Text{Windows: [][]int{want.IDs[:9], want.IDs}}, Warn: func(string) {}})
 		if err != nil {
 			t.Fatal(err)
 		}
-		for range len(r.listing.Body) + len(r.listing.Tail) {
+		for _, idle := range r.listing.Idle {
+			for _, buffer := range idle { // as the walk does with large ones
+				clear(r.walk.Blocks[buffer].Host)
+			}
 			if route, ok := r.walk.Next().(code.Route); ok {
 				r.route(route)
 			}
@@ -166,7 +188,7 @@ func requireOwnRows(t *testing.T, r *Run, product code.Product) {
 		part := product.Parts[slices.IndexFunc(product.Parts, func(p code.Part) bool { return p.Matrix == index })]
 		s, y := r.inputsOf(product, part.Run), rowsIn(new([]float32), 1, r.listing.Matrices[index].Layout.Outputs)
 		for i := 0; i < len(s.rows) && part.Column == 0; i++ {
-			r.algebra.pool.MatMul(y, s.x, cpu.Packed(packed), []int32{int32(s.rows[i])})
+			r.algebra.pool.MatMul(y, s.x, cpu.Packed(packed), []int32{int32(s.rows[i].row)})
 			want = append(want, y.Data[0])
 		}
 	})

@@ -106,6 +106,15 @@ func (c *lowerer) share(values ...Value) {
 	}
 }
 
+func (c *lowerer) idle() (indices []int) {
+	for i, b := range c.Buffers {
+		if c.readers[i+1] == 0 && !b.Reserved {
+			indices = append(indices, i)
+		}
+	}
+	return indices
+}
+
 func (c *lowerer) live() (values []Value) {
 	for i, b := range c.Buffers {
 		if c.readers[i+1] > 0 && !b.Reserved {

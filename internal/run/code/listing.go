@@ -23,6 +23,8 @@ type Listing struct {
 	// Body runs for every token of a step. Tail, all that follows the last operation that needs a
 	// token's neighbours or position, runs only for the tokens whose logits are wanted.
 	Body, Tail []Instruction
+	// Idle has, for each of them in turn, the indices of some Buffers whose contents neither it nor a later one reads.
+	Idle [][]int
 	// Carried is what the tail takes over from the body.
 	Carried []Value
 	Logits  Value

@@ -115,7 +115,7 @@ func (c *lowerer) lower(action *autotp.Action) error {
 }
 
 func (c *lowerer) emit(instructions ...Instruction) {
-	c.emitted = append(c.emitted, instructions...)
+	c.emitted, c.Idle = append(c.emitted, instructions...), append(c.Idle, slices.Repeat([][]int{c.idle()}, len(instructions))...)
 	if slices.ContainsFunc(instructions, func(i Instruction) bool { return i.Kind() == Products || i.Kind() == Attention }) {
 		clear(c.recent)
 	}

@@ -57,7 +57,7 @@ func (d *device) attend(i code.Attend, m *backend.Memory, tokens int) {
 		unseen := max(int(run.Position)+1-cmp.Or(a.Window, math.MaxInt), 0)
 		d.work.CacheBytes += int64(int(run.Position+run.Count)-unseen) * int64(a.PageBytes()/backend.PageTokens)
 	}
-	spans, splits, variant := len(d.batch.spans), d.splits(y.Count, a.Heads), variants[a.Format]
+	spans, splits, variant := len(d.batch.spans), d.splits(y.Count, a.Heads), variantOf(cpukernels.Layout{Format: a.Format})
 	if splits > 1 {
 		d.grow(&d.partials, 4*(a.HeadSize+2)*y.Count*a.Heads*splits, false)
 	}

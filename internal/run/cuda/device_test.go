@@ -69,12 +69,13 @@ func (r rig) matrix(layout cpukernels.Layout) (backend.Matrix, func(output, inpu
 	columns := layout.FirstInput + layout.Inputs
 	source, values := cpukernels.Source{Rows: layout.Outputs, RowStride: columns, ColumnStride: 1}, make([]float32, layout.Outputs*columns)
 	codes := map[cpukernels.Format]int{cpukernels.Int8: 256, cpukernels.Int4: 16}[layout.Format]
+	scales := map[bool]int{false: 4096, true: 64}[layout.ShortGrids]
 	for i := range values {
 		if values[i] = r.number(); codes == 0 {
 			continue
 		}
 		if i%columns%layout.Group == 0 {
-			source.Scales, source.Zeros = append(source.Scales, float32(1+r.IntN(4095))/4096/float32(codes)), append(source.Zeros, uint8(r.IntN(codes)))
+			source.Scales, source.Zeros = append(source.Scales, float32(1+r.IntN(scales-1))/float32(scales*codes)), append(source.Zeros, uint8(r.IntN(codes)))
 		}
 		source.Data = append(source.Data, uint8(r.IntN(codes)))
 		values[i] = (float32(source.Data[i]) - float32(source.Zeros[len(source.Zeros)-1])) * source.Scales[len(source.Scales)-1]
@@ -99,7 +100,7 @@ func TestProductsAndLookups(t *testing.T) {
 		{Outputs: 130, Inputs: 64, Group: 32}, {Outputs: 33, FirstInput: 171, Inputs: 203, Group: 128},
 		{Outputs: 5, Inputs: 2304, Group: 256}, {Outputs: 64, Inputs: 1, Group: 64}, {Outputs: 3, Inputs: 0, Group: 64},
 	}
-	for format, variant := range variants {
+	for kind, variant := range variants {
 		for _, cublas := range []bool{false, true} {
 			t.Run(fmt.Sprint(variant, " cuBLAS ", cublas), func(t *testing.T) {
 				if !cublas {
@@ -107,7 +108,7 @@ func TestProductsAndLookups(t *testing.T) {
 				}
 				r := newRig(t, must(embeddedSources()), Options{FP32: true})
 				for _, layout := range shapes {
-					layout.Format = format
+					layout.Format, layout.ShortGrids = kind.Format, kind.ShortGrids
 					r.checkMatrix(layout)
 				}
 			})

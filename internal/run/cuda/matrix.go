@@ -15,9 +15,14 @@ import (
 )
 
 // variants end the names of the kernels that read each format.
-var variants = map[cpukernels.Format]string{
-	cpukernels.F32: "_f32", cpukernels.F16: "_f16", cpukernels.BF16: "_bf16", cpukernels.Int8: "_q8", cpukernels.Int4: "_q4",
-	cpukernels.FP8: "_fp8", cpukernels.FP4: "_fp4",
+var variants = map[cpukernels.Layout]string{
+	{Format: cpukernels.F32}: "_f32", {Format: cpukernels.F16}: "_f16", {Format: cpukernels.BF16}: "_bf16",
+	{Format: cpukernels.Int8}: "_q8", {Format: cpukernels.Int4}: "_q4", {Format: cpukernels.Int4, ShortGrids: true}: "_q4_short",
+	{Format: cpukernels.FP8}: "_fp8", {Format: cpukernels.FP4}: "_fp4",
+}
+
+func variantOf(layout cpukernels.Layout) string {
+	return variants[cpukernels.Layout{Format: layout.Format, ShortGrids: layout.ShortGrids}]
 }
 
 // A matrix is a copy of what cpukernels packs. Its panels and grids lie in a slab.
@@ -76,7 +81,7 @@ func (d *device) Pack(layouts []cpukernels.Layout, read func(int) (cpukernels.We
 		}
 	}()
 	s := &slab{}
-	if slices.ContainsFunc(layouts, func(layout cpukernels.Layout) bool { return variants[layout.Format] == "" }) {
+	if slices.ContainsFunc(layouts, func(layout cpukernels.Layout) bool { return variantOf(layout) == "" }) {
 		return nil, fmt.Errorf("of GGUF's quantized types, Q4_1, Q5_0, Q5_1, Q2_K to Q6_K, IQ4_NL and IQ4_XS are %w on cuda; --dtype bf16 expands them", models.ErrUnsupported)
 	}
 	for i, layout := range layouts {
@@ -113,7 +118,7 @@ func (m *matrix) fill(pool *cpukernels.Pool, w cpukernels.Weights) error {
 		return err
 	}
 	image := packed.Image()
-	m.variant, m.bytes = variants[w.Format], packed.Bytes()
+	m.variant, m.bytes = variantOf(w.Layout), packed.Bytes()
 	m.c = C.matrix{
 		panels: m.c.panels, grids: m.c.panels + address(len(image.Steps)),
 		outputs: C.int(w.Outputs), inputs: C.int(w.Inputs), packed_inputs: C.int(image.PackedInputs), lead: C.int(image.Lead),

@@ -11,7 +11,7 @@ import (
 )
 
 // A Walk takes some whole sequences through the listing of a single rank, an instruction at a time. It holds a
-// matrix only while its instruction runs.
+// matrix only while its instruction runs, and activations only until they have been read.
 type Walk struct {
 	*backend.Memory
 	program *Program
@@ -84,6 +84,11 @@ func (w *Walk) OnHost(v code.Value) cpukernels.Rows { return w.Rows(v, len(w.ste
 
 // Advance runs the next instruction. It passes each of its matrices to adjust before packing it, and to packed afterwards.
 func (w *Walk) Advance(adjust func(matrix int, w *cpukernels.Weights) error, packed func(matrix int, m backend.Matrix)) error {
+	for _, idle := range w.Listing.Idle[len(w.Listing.Idle)-len(w.left)] {
+		if block := w.Blocks[idle]; block.Discard != nil {
+			block.Discard()
+		}
+	}
 	var indices []int
 	switch instruction := w.Next().(type) {
 	case code.Lookup:

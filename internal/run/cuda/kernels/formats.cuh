@@ -40,8 +40,10 @@ struct bf16 : floats<4, 2> {
 // Gives 2^23 plus a byte of the word, which is cheaper than a conversion.
 DEVICE float lifted(unsigned word, int byte) { return __uint_as_float(__byte_perm(word, 0x4b000000, 0x7440 + byte)); }
 
+DEVICE int group_of(const matrix &w, int input) { return (w.in_group + input) >> w.group_shift; }
+
 DEVICE const char *grid_address(const matrix &w, int output, int input, int bytes) {
-	return w.grids + ((long long)(output / PANEL) * w.groups + ((w.in_group + input) >> w.group_shift)) * bytes;
+	return w.grids + ((long long)(output / PANEL) * w.groups + group_of(w, input)) * bytes;
 }
 
 struct q8 {
@@ -70,6 +72,23 @@ struct q4 {
 		UNROLLED for (int o = 0; o < OUTPUTS; o++) {
 			g.scale[o] = __uint_as_float((o < 2 ? tops.x : tops.y) >> o % 2 * 16 << 16 | (rest >> 8 * o & 0xf0) << 8);
 			g.offset[o] = lifted(rest & 0x0f0f0f0f, o);
+		}
+		return g;
+	}
+};
+
+struct q4_short : q4 {
+	DEVICE grid<OUTPUTS> grid_of(const matrix &w, int output, int input) {
+		const int lane = output % PANEL, bytes = 3 * PANEL / 2;
+		const char *panel = w.grids + (long long)(output / PANEL) * (w.groups * bytes + 2 * PANEL);
+		const char *from = panel + group_of(w, input) * bytes;
+		const uint2 windows = __ldg((const uint2 *)(panel + w.groups * bytes + 2 * lane));
+		const unsigned places = __ldg((const unsigned *)(from + lane)), zeros = __ldg((const unsigned *)(from + PANEL + lane % 32));
+		grid<OUTPUTS> g;
+		UNROLLED for (int o = 0; o < OUTPUTS; o++) {
+			const unsigned window = (o < 2 ? windows.x : windows.y) >> o % 2 * 16 & 0xffff;
+			g.scale[o] = __uint_as_float(((window >> 2) + ((places >> 8 * o & 255) << (window & 3))) << 18);
+			g.offset[o] = lifted(zeros >> lane / 32 * 4 & 0x0f0f0f0f, o);
 		}
 		return g;
 	}

@@ -1,6 +1,7 @@
 package cleave_test
 
 import (
+	"bytes"
 	"os"
 	"path/filepath"
 	"slices"
@@ -39,6 +40,34 @@ func TestCalibratingOnATextBringsItsScoresCloserToTheOriginals(t *testing.T) {
 	}
 	if calibratedErrors > 0.85*plainErrors {
 		t.Errorf("the errors only go from %v to %v", plainErrors, calibratedErrors)
+	}
+}
+
+// Without the key, cleave reads the checkpoint as it does those of other tools, which are held to transformers.
+func TestShortGridsGiveTheBitsOfPlainOnesInLessMemory(t *testing.T) {
+	for i, name := range []string{"llama-gqa", "gpt2", "falcon-gqa", "mixtral", "gpt-oss"} {
+		dir, ids := t.TempDir(), testmodel.ReadAnswers(t, caseDir(name)).IDs[:40]
+		options := cleave.Options{Tokenizer: tinyTokenizerDir, Symmetric: i == 2, Warn: func(string) {}}
+		if err := cleave.QuantizeCalibrated(t.Context(), caseDir(name), dir, calibrationText, options); err != nil {
+			t.Fatal(name, err)
+		}
+		measure := func() ([]float32, int64) {
+			options := cleave.Options{Ranks: 1 + i%3, Threads: 1}
+			plan, err := cleave.PlanModel(t.Context(), dir, options)
+			if err != nil {
+				t.Fatal(name, err)
+			}
+			return scoreOnce(t, dir, options, ids), plan.Ranks[0].WeightBytes
+		}
+		got, short := measure()
+		path := filepath.Join(dir, "config.json")
+		config, _ := os.ReadFile(path)
+		if err := os.WriteFile(path, bytes.Replace(config, []byte(`"calibrated": true`), []byte(`"calibrated": false`), 1), 0o644); err != nil {
+			t.Fatal(err)
+		}
+		if want, plain := measure(); !slices.Equal(got, want) || short >= plain {
+			t.Errorf("%s differs by %g, and takes %d bytes in place of %d", name, testmodel.MaxError(got, want), short, plain)
+		}
 	}
 }
 

@@ -21,8 +21,9 @@ func Quantize(ctx context.Context, model, dir string, options Options) error {
 	return quantize(ctx, files.Quantization{Model: model, To: dir}, options)
 }
 
-// QuantizeCalibrated is Quantize with codes that keep each layer's results close on a text. That takes minutes,
-// and loses much less. The text should have thousands of tokens, of which the first 16,384 are used.
+// QuantizeCalibrated is Quantize with codes that keep each layer's results close on a text, and on passages that the
+// model writes. That takes minutes, and loses much less. In int4, the groups have 32 inputs by default.
+// The text should have thousands of tokens, of which the first 16,384 are used.
 func QuantizeCalibrated(ctx context.Context, model, dir, text string, options Options) error {
 	start := func(model *weights.Model, pool *cpukernels.Pool, text export.Text, prepared func(float64)) (export.Calibration, error) {
 		machine, err := topology.Read()

@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/cleave/cleave/internal/files/export"
+	"github.com/cleave/cleave/internal/text"
 	"github.com/cleave/cleave/models/graph"
 )
 
@@ -28,8 +31,8 @@ func (q Quantization) calibrationWindows(ctx context.Context, repo *Repository, 
 	if err != nil {
 		return export.Text{}, fmt.Errorf("calibration: %w", err)
 	}
-	text := q.Text[:min(len(q.Text), mostCalibrationTokens*mostBytesPerToken)]
-	ids, err := codec.Encode(text, false)
+	start := q.Text[:min(len(q.Text), mostCalibrationTokens*mostBytesPerToken)]
+	ids, err := codec.Encode(start, false)
 	opening, openingErr := codec.Encode("", true)
 	switch vocabulary := g.Vocabulary().Width(); {
 	case err != nil || openingErr != nil:
@@ -38,7 +41,7 @@ func (q Quantization) calibrationWindows(ctx context.Context, repo *Repository, 
 		return export.Text{}, fmt.Errorf("the calibration text has %d tokens; it needs at least %d, and should have thousands", len(ids), leastCalibrationTokens)
 	case slices.Max(slices.Concat(ids, opening)) >= vocabulary:
 		return export.Text{}, fmt.Errorf("the calibration text has a token outside the model's vocabulary of %d", vocabulary)
-	case len(ids) > mostCalibrationTokens || len(text) < len(q.Text):
+	case len(ids) > mostCalibrationTokens || len(start) < len(q.Text):
 		ids = ids[:min(len(ids), mostCalibrationTokens)]
 		q.Pool.Warn(fmt.Sprintf("calibrating on only the first %d tokens of the text", len(ids)))
 	}
@@ -46,5 +49,25 @@ func (q Quantization) calibrationWindows(ctx context.Context, repo *Repository, 
 	for window := range slices.Chunk(ids, max(min(calibrationWindow, cmp.Or(g.Context, calibrationWindow))-len(opening), 1)) {
 		windows = append(windows, slices.Concat(opening, window))
 	}
-	return export.Text{Opening: opening, Windows: windows}, nil
+	prose, words := proseTokens(codec, g.Vocabulary().Width())
+	return export.Text{Opening: opening, Windows: windows, Prose: prose, Words: words}, nil
+}
+
+var (
+	prosePattern = regexp.MustCompile(`^ ?[\pL\pM\p{Pd}\p{Pi}\p{Pf}.,;:!?'"，。、\n]+$|^ $`)
+	wordPattern  = regexp.MustCompile(`^ [\pL\pM]{2,}$`)
+)
+
+func proseTokens(codec *text.Codec, vocabulary int) (prose, words []int) {
+	for id := range vocabulary {
+		// A tokenizer may drop the space that starts a text. An id that it lacks is no prose.
+		piece := strings.TrimPrefix(codec.Decode([]int{id, id}, true), codec.Decode([]int{id}, true))
+		if prosePattern.MatchString(piece) {
+			prose = append(prose, id)
+		}
+		if wordPattern.MatchString(piece) {
+			words = append(words, id)
+		}
+	}
+	return prose, words
 }

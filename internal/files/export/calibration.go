@@ -13,6 +13,8 @@ type Calibration interface {
 type Text struct {
 	Opening []int
 	Windows [][]int
+	// Prose has the ids that running text is made of, in any language, and Words those of them that start a word. Both rise.
+	Prose, Words []int
 }
 
 // preparingShare is about the part of its time that a Calibration takes before its first codes.

@@ -1,6 +1,6 @@
-// Package calibrate chooses a model's codes from its activations on a text. It takes all tokens through one
-// instruction after another, so that it holds only the matrices of one product, and each layer sees the errors of
-// the layers before it.
+// Package calibrate chooses a model's codes from its activations on a text, and on passages that the model writes. It takes
+// all tokens through one instruction after another, so that it holds only the matrices of one product, and each layer
+// sees the errors of the layers before it.
 package calibrate
 
 import (

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"slices"
 
 	"github.com/cleave/cleave/autotp"
 	"github.com/cleave/cleave/ccl"
@@ -69,8 +67,7 @@ func (w writer) write(ctx context.Context, count int) ([][]int, error) {
 	for first := 0; first < count; first += w.batch {
 		batch := make([]passage, min(w.batch, count-first))
 		for i := range batch {
-			batch[i].random = rand.New(rand.NewPCG(uint64(first+i), 0))
-			batch[i].ids = append(slices.Clone(w.Text.Opening), batch[i].random.IntN(w.Model.Graph.Vocabulary().Width()))
+			batch[i] = w.begin(first + i)
 		}
 		for position := range w.length - 1 {
 			logits, err := p.Run(w.step(batch, position), new(backend.Work))
@@ -87,11 +84,6 @@ func (w writer) write(ctx context.Context, count int) ([][]int, error) {
 		}
 	}
 	return passages, nil
-}
-
-type passage struct {
-	ids    []int
-	random *rand.Rand
 }
 
 func (w writer) load() (_ *program.Program, err error) {
@@ -141,7 +133,7 @@ func (w writer) step(batch []passage, position int) *backend.Step {
 	return step
 }
 
-// draw gives each passage its next token, with the model's own probabilities.
+// draw gives each passage its next token.
 func (w writer) draw(batch []passage, logits cpukernels.Rows) error {
 	for _, summary := range w.Pool.Summarize(nil, logits) {
 		if summary.LogSum-summary.LogSum != 0 {
@@ -150,7 +142,7 @@ func (w writer) draw(batch []passage, logits cpukernels.Rows) error {
 	}
 	chooser := w.Pool.NewChooser()
 	for i := range batch {
-		batch[i].ids = append(batch[i].ids, chooser.Draw(logits.Row(i), 0, 1, 1, 0, batch[i].random.Float64()))
+		w.extend(&batch[i], logits.Row(i), chooser)
 	}
 	return nil
 }

@@ -98,3 +98,20 @@ func TestWritingStopsWhenItIsCancelled(t *testing.T) {
 		t.Errorf("%v after %d steps", err, steps)
 	}
 }
+
+func TestFivePassagesInSixKeepToProse(t *testing.T) {
+	w := newWriter(t, "models/llama-gqa")
+	w.Text.Prose, w.Text.Words = []int{3, 5, 8, 13, 21, 34}, []int{8, 21}
+	passages, err := w.write(t.Context(), 7)
+	if err != nil {
+		t.Fatal(err)
+	}
+	within := func(ids, allowed []int) bool {
+		return !slices.ContainsFunc(ids, func(id int) bool { return !slices.Contains(allowed, id) })
+	}
+	for i, ids := range passages {
+		if prose := within(ids[1:4], w.Text.Words) && within(ids[4:], w.Text.Prose) && !within(ids[4:], w.Text.Words); prose == (i%6 == 0) {
+			t.Errorf("passage %d is %v", i, ids)
+		}
+	}
+}

@@ -86,6 +86,14 @@ func TestCalibrationGivesTheSameFileOnAnyNumberOfThreads(t *testing.T) {
 	}
 }
 
+func TestADecoderWithoutAHeadIsCalibratedOnTheTextAlone(t *testing.T) {
+	out := t.TempDir()
+	if err := cleave.QuantizeCalibrated(t.Context(), "testdata/encoders/models/qwen3", out, calibrationText, cleave.Options{Tokenizer: tinyTokenizerDir}); err != nil {
+		t.Fatal(err)
+	}
+	open(t, out, cleave.Options{})
+}
+
 func TestCalibrationNeedsATokenizerAndSomeText(t *testing.T) {
 	for _, c := range []struct{ tokenizer, text, want string }{{"", calibrationText, "no tokenizer"}, {tinyTokenizerDir, "", "has 0 tokens"}} {
 		out := filepath.Join(t.TempDir(), "out")

@@ -22,7 +22,7 @@ func newQuantizeCommand() *cobra.Command {
 	flags.add(command)
 	dir := command.Flags().StringP("output", "o", "", "a new or empty `folder`")
 	_ = command.MarkFlagRequired("output") // the flag exists
-	calibration := command.Flags().String("calibrate", "", "choose the codes from the activations on the text in this `file`, of some 8,000 tokens")
+	calibration := command.Flags().String("calibrate", "", "choose the codes from the activations on the text in this `file`, of some 8,000 tokens; int4 then has groups of 32")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		options, err := flags.resolve(command)
 		if err != nil {

@@ -1,6 +1,7 @@
 package calibrate
 
 import (
+	"errors"
 	"math"
 	"slices"
 
@@ -12,6 +13,8 @@ const (
 	block      = 2 * cpukernels.PanelWidth
 	lineFloats = 16
 )
+
+var errIndefinite = errors.New("the products of its inputs cannot be factored")
 
 // algebra does its large products with the kernels of the model, and keeps its memory from matrix to matrix.
 type algebra struct {
@@ -77,9 +80,9 @@ func (a *algebra) cholesky(m cpukernels.Rows) error {
 				return err
 			}
 		}
-		inverse := factorBlock(part(m, first, end, first, end))
-		if end == m.Count {
-			break
+		inverse, err := factorBlock(part(m, first, end, first, end))
+		if err != nil || end == m.Count {
+			return err
 		}
 		below := part(m, end, m.Count, first, end)
 		if err := a.multiply(below, inverse, cpukernels.F32, func(row int, product []float32) { copy(below.Row(row), product) }); err != nil {
@@ -90,8 +93,8 @@ func (a *algebra) cholesky(m cpukernels.Rows) error {
 }
 
 // factorBlock is cholesky for one block, and returns the inverse of its L.
-func factorBlock(m cpukernels.Rows) cpukernels.Rows {
-	// Damping keeps every pivot far above this.
+func factorBlock(m cpukernels.Rows) (cpukernels.Rows, error) {
+	// Damping keeps every pivot far above this, unless rounding has spoilt the matrix.
 	const leastPivot = 1e-6
 	inverse := cpukernels.Rows{Data: make([]float32, block*block), Count: block, Width: block, Stride: block}
 	for i := range block {
@@ -103,8 +106,10 @@ func factorBlock(m cpukernels.Rows) cpukernels.Rows {
 			}
 			if j < i {
 				row[j] = rest / m.Row(j)[j]
+			} else if rest >= leastPivot {
+				row[j] = float32(math.Sqrt(float64(rest)))
 			} else {
-				row[j] = float32(math.Sqrt(max(float64(rest), leastPivot)))
+				return inverse, errIndefinite
 			}
 		}
 		inverted[i] = 1 / row[i]
@@ -115,7 +120,7 @@ func factorBlock(m cpukernels.Rows) cpukernels.Rows {
 			}
 		}
 	}
-	return inverse
+	return inverse, nil
 }
 
 // reverse mirrors a lower triangle in the other diagonal, so that L·Lᵀ becomes Rᵀ·R with the inputs in the opposite order.

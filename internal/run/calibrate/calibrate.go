@@ -33,7 +33,7 @@ type Run struct {
 	// tokens counts through all of them.
 	tokens []int
 	corpus corpus
-	// attended has the matrices of the products whose results attention reads.
+	// attended has the matrices of the last product before each attention.
 	attended map[int]bool
 }
 

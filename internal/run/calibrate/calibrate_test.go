@@ -118,6 +118,26 @@ func TestFeedbackCutsTheErrorOnRowsThatItHasNotSeen(t *testing.T) {
 	}
 }
 
+// Rounded to bytes, the products of such inputs are those of no real numbers.
+func TestInputsThatAreHugeOnTheSameFewTokensStillFactor(t *testing.T) {
+	random, a := rand.New(rand.NewPCG(4, 4)), algebra{pool: newPool(t)}
+	s := correlated(random, 200, 300)
+	for i := range 100 {
+		for _, row := range []int{7, 8, 9} {
+			s.x.Row(row)[i] = float32(1e5 * random.NormFloat64())
+		}
+	}
+	f, err := a.feedback(s, 32)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for i := range f.Factor.Count {
+		if row := f.Factor.Row(i)[:i+1]; !(row[i] >= 0.1) {
+			t.Fatalf("input %d has an importance of %v, below its damping", f.Order[i], row[i])
+		}
+	}
+}
+
 func TestTokensWhoseOrdinaryChannelsAreTinyCountMoreBeforeAttention(t *testing.T) {
 	s := correlated(rand.New(rand.NewPCG(3, 3)), 200, 100)
 	for _, row := range []int{7, 50} { // the second opens a sequence, and has its weight already

@@ -46,9 +46,9 @@ func (a *algebra) feedback(s sample, group int) (*cpukernels.Feedback, error) {
 		reversed[i] = int(order[inputs-1-i])
 		sizes[i] = math.Sqrt(1.002*squares[reversed[i]] + share*usual)
 	}
-	square, err := a.correlations(s, reversed, sizes)
-	if err == nil {
-		err = a.cholesky(square)
+	square, err := a.factor(s, cpukernels.Int8, reversed, sizes)
+	if errors.Is(err, errIndefinite) {
+		square, err = a.factor(s, cpukernels.F32, reversed, sizes)
 	}
 	if err != nil {
 		return nil, err
@@ -67,25 +67,28 @@ func (a *algebra) feedback(s sample, group int) (*cpukernels.Feedback, error) {
 	return &cpukernels.Feedback{Order: order, Factor: square}, nil
 }
 
-// mostImportance leaves a float enough digits for the rest of a group.
+// mostImportance keeps a group's sums within the range of a float.
 const mostImportance = 1e8
 
-// correlations returns the lower triangle of the mean products of some inputs, each divided by its size, with
-// ones on the diagonal. It is filled up to whole blocks.
-func (a *algebra) correlations(s sample, inputs []int, sizes []float64) (cpukernels.Rows, error) {
+// factor returns the Cholesky factor of the mean products of some inputs, each divided by its size, with ones on the
+// diagonal. It is filled up to whole blocks. The rows that are no sinks are multiplied in a format.
+func (a *algebra) factor(s sample, format cpukernels.Format, inputs []int, sizes []float64) (cpukernels.Rows, error) {
 	size := roundUp(len(inputs), block)
 	square := rowsIn(&a.square, size, size)
-	// Rounding to bytes is far below the damping, but for the huge activations of sinks.
+	// Rounding to bytes is faster, and usually far below the damping, but not for the huge activations of sinks.
 	sinks := slices.DeleteFunc(slices.Clone(s.rows), func(r weightedRow) bool { return !r.sink })
 	others := slices.DeleteFunc(slices.Clone(s.rows), func(r weightedRow) bool { return r.sink })
 	err := a.addProducts(square, s, sinks, cpukernels.F32, inputs, sizes)
 	if err == nil {
-		err = a.addProducts(square, s, others, cpukernels.Int8, inputs, sizes)
+		err = a.addProducts(square, s, others, format, inputs, sizes)
+	}
+	if err != nil {
+		return square, err
 	}
 	for i := range size {
 		square.Row(i)[i] = 1
 	}
-	return square, err
+	return square, a.cholesky(square)
 }
 
 // addProducts adds the part of some of a sample's rows, which it multiplies in a format.

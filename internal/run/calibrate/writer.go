@@ -27,10 +27,13 @@ type writer struct {
 	length, batch int
 }
 
-// passages returns what the model writes in int4 without data, or none if that does not fit in memory.
+// passages returns what the model writes in int4 without data, or none if that does not fit in memory or is not made to write.
 func (j Job) passages(ctx context.Context, plan *autotp.Plan) ([][]int, error) {
 	// Such a batch multiplies at nearly the speed of a prompt.
 	const count, length, batch = 96, 128, 48
+	if j.Model.Pooled || j.Model.Graph.Gives != graph.GivesLogits {
+		return nil, nil
+	}
 	j.Model = j.Model.At(weights.Precision{DType: "int4"})
 	listing, err := code.Lower(j.Model, plan, 0, code.Options{})
 	if err != nil {
